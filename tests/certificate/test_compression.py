@@ -386,7 +386,6 @@ def test_a_count_that_no_checkpoint_holds_does_not_restart(after, optimizer, tmp
     model, own = Dropping(0.5, after), {"rounds": 5, "effort": 2, "optimizer": optimizer}
     run = partial(gb.certify_by_compression, model, points(80), **own)
     monkeypatch.setattr(rounds, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(compression, "LOG_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         run(checkpoint=tmp_path / "run", log=stop)
     assert same_weights(run(checkpoint=tmp_path / "run").model, run().model)

@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import genbounds as gb
-from genbounds.certificate.counting import independent_rows, tally_of
+from genbounds.certificate.counting import independent_rows
 from genbounds.inputs.data.dataset import Split
+from genbounds.inputs.data.tally import Tally
 from genbounds.theory.compression import compression_bound
 
 QUICK = {"effort": 3, "growth": 0.5, "batch_size": 16, "step_size": 0.03}
@@ -55,7 +56,7 @@ ROW = st.integers(0, 7)
 )
 def test_the_tally_agrees_with_a_count_by_sets(groups, picked, wrong, repeats):
     train = split_of(groups)
-    tally = tally_of(replace(train, repeats=repeats))
+    tally = Tally(replace(train, repeats=repeats))
     values = train.x[tally.distinct, 0]
     places = (torch.isin(values, torch.tensor([*s])).nonzero()[:, 0] for s in (picked, wrong))
     assert tally.count(*places) == count_slowly(groups, picked, wrong, repeats)
@@ -156,3 +157,19 @@ def test_a_held_out_fifth_loses_no_original(tmp_path):
     with pytest.raises(ValueError, match="may have lost originals"):
         compress(data.train, rounds=1)
     assert compress(data.train, rounds=1, repeats="independent").n == len(data.train)
+
+
+@pytest.mark.parametrize(
+    "run", [partial(compress, rounds=1), partial(pac_bayes, prior="data-free")]
+)
+def test_patients_who_are_in_both_splits_give_no_number(tmp_path, run):
+    write(tmp_path / "t.csv", *patients(jitter=0.02))
+    rows = gb.read_examples(tmp_path / "t.csv").train
+    with pytest.raises(ValueError, match="must be of other groups"):
+        run(rows[:240], test=rows[240:], group="patient_id")
+    with pytest.raises(ValueError, match="must be of other groups"):
+        run(rows[:240], test=rows[240:], group=rows.ids["patient_id"][:240])
+    once = rows[torch.from_numpy(np.unique(rows.ids["patient_id"], return_index=True)[1])]
+    found = run(once, test=rows[240:])
+    assert (found.test_error, "'patient_id'" in " ".join(found.notes)) == (None, True)
+    assert run(once[:20], test=once[20:]).test_error is not None

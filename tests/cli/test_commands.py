@@ -66,7 +66,7 @@ def test_a_dry_run_gives_the_cost_even_without_the_data(genbounds, tmp_path):
 
 @pytest.mark.parametrize("prior", ["learnt --set prior_epochs=5", "data-free"])
 def test_certify_prints_numbers_from_which_the_bound_follows(genbounds, prior):
-    line = f"certify --data mnist-5k --set hidden=32 --set epochs=20 --prior {prior}"
+    line = f"certify --data mnist-5k --set hidden=32 --set epochs=5 --set passes=4 --prior {prior}"
     code, out, _ = genbounds(f"{line} --json")
     found = json.loads(out)
     q, p, n = found["empirical_error"], found["certificate"], found["n"]
@@ -79,6 +79,6 @@ def test_certify_prints_numbers_from_which_the_bound_follows(genbounds, prior):
 
 
 def test_certify_prints_its_bound_rounded_up(genbounds):
-    line = "certify --set hidden=32 --set epochs=2 --set prior_epochs=5 --set passes=1"
+    line = "certify --set hidden=32 --set epochs=1 --set prior_epochs=5 --set warp=0 --set passes=1"
     bound = json.loads(genbounds(f"{line} --json")[1])["certificate"]
     assert f"{np.ceil(bound * 1e4) / 1e4:.4f}" in genbounds(line)[1]

@@ -63,6 +63,8 @@ def test_groups_are_the_draws():
     assert all(row.bound is None and "groups" in row.note for row in others)
     renamed = np.r_[ids[60:], ids[60:] + 99]  # copied groups under other ids
     assert bounds(TRAIN, TEST * 2, group=(ids[:60], renamed))[0].bound == expected(12, 26)
+    in_part = np.r_[ids[60:], 99, 99]  # and a copy of only some of a group's rows
+    assert bounds(TRAIN, TEST + TEST[3:5], group=(ids[:60], in_part))[0].bound == expected(6, 20)
     for group in [(ids[:60], ids[60:] - 1), ids[:60]]:
         assert bounds(TRAIN, TEST, group=group)[0].kind is Kind.NOT_APPLICABLE
 

@@ -1,32 +1,30 @@
 """From a data set to a bound on the error of a stochastic perceptron."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from genbounds.certificate import grid
-from genbounds.certificate.counting import independent_rows
-from genbounds.certificate.examples import as_text, bound_text, examples_to_certify, independence
+from genbounds.certificate.counting import examples_to_certify, independence, independent_rows
 from genbounds.certificate.fitting import fit
 from genbounds.certificate.learnt_prior import divide, learnt_prior
 from genbounds.certificate.posterior import Posterior, count_errors
 from genbounds.certificate.priors import data_free_prior, image_side
-from genbounds.inputs.data.dataset import Examples, Split
+from genbounds.certificate.result import BaseCertificate
+from genbounds.inputs.data.dataset import Examples
 from genbounds.inputs.data.intake import Labelled, Values
 from genbounds.inputs.data.limits import MAX_CLASSES
 from genbounds.inputs.data.repeats import count_repeats
 from genbounds.measure import accuracy
-from genbounds.support.checks import require_count
+from genbounds.support.checks import require_count, unknown_name
 from genbounds.support.devices import Device, resolve_device
 from genbounds.support.memory import explaining_memory
-from genbounds.theory.bound import Bound
+from genbounds.theory.bound import Bound, rounded_up
 from genbounds.theory.pac_bayes import clopper_pearson, monte_carlo_error, overhead, pac_bayes_kl
 
-TOTAL_FAILURE = grid.TOTAL_FAILURE
-_CPU = torch.device("cpu")
 _DECLARED = (
     "It assumes that the prior's kind and settings were fixed before these examples were seen. If "
     "another was tried on them, the certificate is void."
@@ -68,46 +66,27 @@ class Evidence:
         """The plain bound on a learnt prior's own network, which pays for its recipe too."""
         if self.prior != "learnt":
             return None
-        delta = TOTAL_FAILURE / (1 if self.declared else grid.count_recipes(self.prior))
+        delta = grid.TOTAL_FAILURE / (1 if self.declared else grid.count_recipes(self.prior))
         return clopper_pearson(errors=self.prior_errors, n=self.n, delta=delta)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Certificate:
-    """A trained posterior, and what is known of its error. `float` gives the bound."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Certificate(BaseCertificate):
+    """A trained posterior, and what is known of its error, as in `BaseCertificate`."""
 
     evidence: Evidence
-    settings: dict[str, Any]
-    test_error: float | None
     posterior: Posterior
     path: Tensor  # each epoch's mean error and KL
-    repeats: int  # training rows that equal another
-    assumption: str  # on how the examples were drawn
-    notes: tuple[str, ...] = ()
-    device: str = "cpu"  # where the work was done
-
-    def __float__(self) -> float:
-        return float(self.evidence.bound)
 
     def __repr__(self) -> str:
-        found, settings = self.as_dict(), self.settings.items()
-        vacuous = " (vacuous)" if self.evidence.bound.vacuous else ""
-        lines = {
-            "certificate": bound_text(found["certificate"]) + vacuous,
-            "empirical error": bound_text(found["empirical_error"])
-            + ", with the Monte Carlo allowance",
-            "KL": f"{found['kl']:.1f} nats, on n = {found['n']:,} examples",
-            "this prior's delta": f"{found['delta']:.3g}",
-            "hold-out bound": found["hold_out"]
-            and f"{bound_text(found['hold_out'])}, for the prior's mean",
-            "test error": None if self.test_error is None else f"{self.test_error:.4f}",
-            "settings": " ".join(f"{name}={value}" for name, value in settings),
+        error, hold_out = rounded_up(self.evidence.empirical_error), self.evidence.hold_out
+        figures = {
+            "empirical error": f"{error:.4f}, with the Monte Carlo allowance",
+            "KL": f"{self.evidence.kl:.1f} nats, on n = {self.n:,} examples",
+            "hold-out bound": hold_out and f"{rounded_up(hold_out):.4f}, for the prior's mean",
         }
-        meaning = (
-            f"Except with probability {TOTAL_FAILURE}, the certificate bounds the error of a "
-            "network whose weights are drawn afresh for each prediction."
-        )
-        return as_text(lines, meaning, [f"It assumes that {self.assumption}.", *self.notes])
+        risk = "the error of a network whose weights are drawn afresh for each prediction"
+        return self._as_text(risk, figures)
 
     def sample(self, seed: int) -> nn.Sequential:
         """Draw one network. The certificate bounds the mean error of such draws."""
@@ -115,22 +94,12 @@ class Certificate:
 
     def as_dict(self) -> dict[str, Any]:
         found = self.evidence
-        return {
-            "certificate": float(self),
+        return super().as_dict() | {
             "empirical_error": found.empirical_error,
             "kl": found.kl,
-            "n": found.n,
-            "delta": found.delta,
-            "test_error": self.test_error,
             "hold_out": found.hold_out and float(found.hold_out),
             "sampled_error": found.errors / found.draws,
             "draws": found.draws,
-            "total_delta": TOTAL_FAILURE,
-            "settings": self.settings,
-            "device": self.device,
-            "repeats": self.repeats,
-            "assumptions": [self.assumption],
-            "notes": list(self.notes),
         }
 
 
@@ -174,23 +143,19 @@ def certify(
     and the bound is for a random row of a new group. Rows that repeat are refused, unless `repeats`
     says that they are "independent" draws, or "copies", which are dropped.
     """
-    where, name = resolve_device(device), data if isinstance(data, str) else ""
-    given = examples_to_certify(data, test, group, repeats)
-    data = replace(given, name=given.name or name)
-    settings = checked_settings(default_settings(data, prior), settings)
-    names = {field.name for field in fields(grid.PriorSettings)} & settings.keys()
-    chosen = {name: settings[name] for name in names}
+    where, given = resolve_device(device), examples_to_certify(data, test, group, repeats)
+    if not 2 <= given.classes <= MAX_CLASSES:
+        raise ValueError(f"a certificate needs 2 to {MAX_CLASSES:,} classes, not {given.classes:,}")
+    named = replace(given, name=data) if isinstance(data, str) else given
+    settings = _checked(default_settings(named, prior), settings)
+    chosen = {name: settings[name] for name in grid.GRID[prior]}
     recipe = grid.PriorSettings(prior=prior, declared=declared, **chosen)
-    _require_examples(data.train, data.classes)
-    rows = independent_rows(data.train, recipe.seed)
+    rows = independent_rows(given.train, recipe.seed)
     own, examples = (split.to(where) for split in divide(rows, recipe))
-    if prior == "learnt" and len(own) < 2:
-        raise ValueError(f"share leaves {len(own)} examples to train the prior; it needs two")
-    shape = {"classes": data.classes, "channels": data.channels}
     if prior == "learnt":
-        family = learnt_prior(recipe, own, **shape, dtype=dtype)
+        family = learnt_prior(recipe, own, given.classes, given.channels, dtype)
     else:
-        family = data_free_prior(recipe, features=data.features, **shape).to(where)
+        family = data_free_prior(recipe, given.features, given.classes, given.channels).to(where)
 
     delta = grid.prior_failure(prior, family.scales, declared=declared)
     posterior, path = fit(
@@ -203,7 +168,8 @@ def certify(
         dtype=dtype,
     )
     passes, seed = settings["passes"], recipe.seed + _FRESH
-    centre = Posterior(family.to(_CPU), posterior.log2_scales.cpu(), rank=1).network(None)
+    on_cpu = family.to(torch.device("cpu"))
+    centre = Posterior(on_cpu, posterior.log2_scales.cpu(), rank=1).network(None)
     evidence = Evidence(
         prior=prior,
         declared=declared,
@@ -215,32 +181,35 @@ def certify(
         prior_errors=round(len(examples) * (1 - accuracy(centre, examples.x, examples.y, where))),
     )
     test_error = None
-    if data.test:
-        held_out = data.test.to(where)
+    if given.test:
+        held_out = given.test.to(where)
         wrong = count_errors(posterior, held_out.x, held_out.y, passes=passes, seed=seed + 100)
-        test_error = wrong / (passes * len(data.test))
-    posterior.cpu().prior = family.to(_CPU)
-    settings = {"prior": prior} | settings
+        test_error = wrong / (passes * len(held_out))
+    posterior.cpu().prior = on_cpu
     notes = [*given.notes, *([_DECLARED] if declared else [])]
     if rows.group is not None:
         notes.append("The bound is for a random row of a new group, from one row of each group.")
     return Certificate(
-        evidence,
-        settings,
-        test_error,
-        posterior,
-        path,
-        repeats=count_repeats(data.train),
-        assumption=independence(rows),
+        bound=evidence.bound,
+        n=evidence.n,
+        delta=delta,
+        total_delta=grid.TOTAL_FAILURE,
+        test_error=test_error,
+        repeats=count_repeats(given.train),
+        settings={"prior": prior} | settings,
+        assumptions=[independence(rows)],
         notes=tuple(notes),
         device=str(where),
+        evidence=evidence,
+        posterior=posterior,
+        path=path,
     )
 
 
-def checked_settings(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def _checked(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Return the defaults with the given settings in their place, or refuse those by name."""
     if unknown := sorted(given.keys() - defaults.keys()):
-        raise ValueError(f"{unknown[0]!r} is no setting of this prior; use {', '.join(defaults)}")
+        raise unknown_name(f"{unknown[0]!r} is no setting of this prior", unknown[0], defaults)
     settings = defaults | given
     settings["hidden"] = str(settings["hidden"])
     for name in ("epochs", "passes"):
@@ -248,10 +217,3 @@ def checked_settings(defaults: dict[str, Any], given: dict[str, Any]) -> dict[st
     if not 0 < settings["step_size"] < math.inf:
         raise ValueError(f"step_size must be positive and finite, not {settings['step_size']}")
     return settings
-
-
-def _require_examples(train: Split, classes: int) -> None:
-    if classes > MAX_CLASSES:
-        raise ValueError(f"a label is {classes - 1:,}, past the limit of {MAX_CLASSES:,} classes")
-    if classes < 2 or (train.y >= classes).any():
-        raise ValueError(f"a certificate needs two or more classes, labelled 0 to {classes - 1}")

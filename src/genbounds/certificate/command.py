@@ -1,7 +1,6 @@
 """What `genbounds certify --method compression` does with its options, which are all text."""
 
 import io
-import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -22,15 +21,16 @@ from genbounds.inputs.data.dataset import Examples
 from genbounds.inputs.data.load import load_dataset, read_examples, with_options
 from genbounds.inputs.models.checkpoint import load_state
 from genbounds.inputs.models.constructor import construct, find_function
-from genbounds.support.checks import require_count, typed_setting, unknown_name
+from genbounds.support.checks import require_count, typed_settings
 from genbounds.support.files import cache_folder, write_atomically
+from genbounds.support.outputs import write_output
 
 _TYPES: dict[str, Any] = {field.name: field.type for field in fields(TrainingSettings)}
 _TYPES |= {"network": str, "optimizer": str, "seed": int, "rounds": int}
 _TYPES |= {"choices": int, "delta": float, "start": str, "pretrained": str}
 _CONSTRUCTOR = (
     "from genbounds.certificate import untrained_network\n\n\n"
-    "def network():\n    return untrained_network({})\n"
+    "def network():\n    return untrained_network{}\n"
 )
 
 
@@ -54,9 +54,7 @@ def certify_from_options(
     **options: Any,
 ) -> CompressionCertificate:
     """Without a `checkpoint` the run keeps one in the cache, so the same command resumes it."""
-    if unknown := [name for name in texts if name not in _TYPES]:
-        raise unknown_name(f"{unknown[0]!r} is no setting of compression", unknown[0], _TYPES)
-    settings = {name: typed_setting(name, text, _TYPES[name]) for name, text in texts.items()}
+    settings = typed_settings(texts, _TYPES, "compression")
     for name in ("optimizer", "augment"):
         if name in settings and (name == "optimizer" or ":" in settings[name]):
             settings[name] = find_function(settings[name], name)
@@ -77,18 +75,6 @@ def certify_from_options(
     return replace(found, settings=source | found.settings)
 
 
-def prepare_to_save(file: Path, *, built_in: bool) -> None:
-    """Fail before the training, if at all. Only a constructor that we wrote is replaced."""
-    script = file.with_name(f"{file.name}.py")
-    ours = re.escape(_CONSTRUCTOR).replace(r"\{\}", ".*")
-    if built_in and script.exists() and not re.fullmatch(ours.encode(), script.read_bytes()):
-        raise FileExistsError(
-            f"--save {file} would also replace {script}, which genbounds did not write as it now "
-            "is; choose another name"
-        )
-    file.parent.mkdir(parents=True, exist_ok=True)
-
-
 def save_network(found: CompressionCertificate, data: Examples, file: Path) -> list[Path]:
     """Write the weights, and for a built-in network the constructor that `--model` takes."""
     state = found.model.state_dict()
@@ -103,9 +89,11 @@ def save_network(found: CompressionCertificate, data: Examples, file: Path) -> l
         write_atomically(file, save(state))
     if "network" not in found.settings:
         return [file]
-    network, seed = found.settings["network"], found.settings["seed"]
-    source = _CONSTRUCTOR.format(
-        f"{network!r}, {network_shape(data.train)}, {data.classes}, {seed}"
+    call = (
+        found.settings["network"],
+        network_shape(data.train),
+        data.classes,
+        found.settings["seed"],
     )
-    write_atomically(script := file.with_name(f"{file.name}.py"), source.encode())
+    write_output(script := Path(f"{file}.py"), _CONSTRUCTOR.format(call).encode())
     return [file, script]

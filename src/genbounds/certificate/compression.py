@@ -1,7 +1,6 @@
 """From any classifier's architecture and its data to a network with a bound on its error."""
 
 import os
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,31 +12,30 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from genbounds.certificate.counting import Tally, tally_of
-from genbounds.certificate.examples import as_text, bound_text, examples_to_certify, independence
+from genbounds.certificate.counting import examples_to_certify, independence
 from genbounds.certificate.grid import TOTAL_FAILURE
 from genbounds.certificate.pick_to_learn.augment import Augment
-from genbounds.certificate.pick_to_learn.picking import Picker
-from genbounds.certificate.pick_to_learn.prepare import on_replay, prepare
+from genbounds.certificate.pick_to_learn.picking import Picker, fitted
 from genbounds.certificate.pick_to_learn.recipe import (
     FAMILY_SIZE,
     checked_recipe,
     failure_share,
     may_be_named_data,
 )
-from genbounds.certificate.pick_to_learn.rounds import Search, run_rounds
+from genbounds.certificate.pick_to_learn.rounds import run_rounds
 from genbounds.certificate.pick_to_learn.start import owing_nothing
+from genbounds.certificate.result import BaseCertificate
+from genbounds.core.autodiff import trainable
 from genbounds.inputs.data.intake import Labelled, Values
 from genbounds.inputs.data.options import Names, as_list, quoted
+from genbounds.inputs.data.tally import Tally
 from genbounds.inputs.models.checks import require_real_weights
 from genbounds.inputs.models.copies import evaluation_copy, isolated_state, require_module
 from genbounds.support.checks import require_count
 from genbounds.support.devices import Device, resolve_device
-from genbounds.theory.bound import Bound, require_confidence
-from genbounds.theory.compression import compression_bound
+from genbounds.theory.bound import require_confidence
 from genbounds.train.minibatch import MakeOptimizer
 
-LOG_SECONDS = 3.0
 _DEFAULT_OPTIMIZER = {"step_size", "weight_decay"}  # its settings
 _SHOWN = 8  # suspects
 _FAMILY_NOTE = (
@@ -51,11 +49,15 @@ _REPEATS_NOTE = (
     "That assumes that every original is still among them. If you know that none is a copy, "
     "--repeats independent makes the certificate smaller."
 )
+_REPLAY_NOTE = (
+    "The augmentation has randomness or state of its own, so nobody can repeat this run to check "
+    "it. Draw from the global generator of torch, NumPy or Python, which is seeded."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CompressionCertificate:
-    """A network with fixed weights, and what is known of its error. `float` gives the bound."""
+class CompressionCertificate(BaseCertificate):
+    """A network with fixed weights, and what is known of its error, as in `BaseCertificate`."""
 
     model: nn.Module
     compression: Tensor  # rows of train: the `picked` ones in turn, and then the other mistakes
@@ -63,57 +65,31 @@ class CompressionCertificate:
     suspects: Tensor  # the rows that it gets wrong and never picked: look there for bad labels
     rounds: int
     k: int  # the examples that count as picked or wrong
-    n: int  # all the examples that count
     group: str | None  # if an example is all the rows with one value in this column
     start: str  # "fresh" or "given"
-    delta: float  # this run's share of total_delta
-    total_delta: float
     choices: int
-    test_error: float | None
     path: Tensor  # the round, the picked and the other mistakes, wherever those were counted
-    settings: dict[str, Any]
-    repeats: int  # training rows that equal another
-    assumptions: list[str]  # what the guarantee needs, and no program can check
-    notes: tuple[str, ...]
-    device: str  # where the work was done
-
-    @property
-    def bound(self) -> Bound:
-        return compression_bound(k=self.k, m=self.n, delta=self.delta)
-
-    def __float__(self) -> float:
-        return float(self.bound)
 
     def __repr__(self) -> str:
         unit = "examples" if self.group is None else f"groups of {quoted(self.group)}"
         first = ", ".join(map(str, self.suspects[:_SHOWN].tolist()))
-        lines = {
-            "certificate": bound_text(float(self)) + (" (vacuous)" if self.bound.vacuous else ""),
+        figures = {
             "compression set": f"{self.k:,} of n = {self.n:,} {unit}, with {self.picked:,} picks",
             "suspect labels": first
             and f"{len(self.suspects):,} rows, wrong and never picked; the first are {first}",
             "start": "drawn afresh" if self.start == "fresh" else "as given",
             "rounds": str(self.rounds),
-            "this run's delta": f"{self.delta:.3g}",
-            "test error": None if self.test_error is None else f"{self.test_error:.4f}",
-            "settings": " ".join(f"{name}={value}" for name, value in self.settings.items()),
         }
         risk = "the error of this one network on new examples"
         if self.group is not None:
             risk = "the chance that this one network gets any row of a new group wrong"
-        meaning = f"Except with probability {self.total_delta:g}, the certificate bounds {risk}."
-        assumed = [f"It assumes that {assumption}." for assumption in self.assumptions]
-        return as_text(lines, meaning, [*assumed, *self.notes])
+        return self._as_text(risk, figures)
 
     def as_dict(self) -> dict[str, Any]:
-        """Return what `genbounds certify --json` prints."""
-        figures = ("picked", "rounds", "n", "delta", "total_delta", "choices", "test_error")
-        setting = ("settings", "start", "group", "device", "repeats", "assumptions")
-        return {
-            "certificate": float(self),
+        names = ("picked", "rounds", "choices", "start", "group")
+        return super().as_dict() | {
+            **{name: getattr(self, name) for name in names},
             "compression_size": self.k,
-            **{name: getattr(self, name) for name in (*figures, *setting)},
-            "notes": list(self.notes),
             "compression": self.compression.tolist(),
             "suspects": self.suspects.tolist(),
         }
@@ -168,8 +144,7 @@ def certify_by_compression(
     """
     require_module(model)
     require_real_weights(model)
-    trainable = [weight for weight in model.parameters() if weight.requires_grad]
-    if not trainable:
+    if not trainable(model):
         raise ValueError("the model has no trainable parameters")
     if start not in ("fresh", "given"):
         raise ValueError(f"start must be 'fresh' or 'given', not {start!r}")
@@ -183,7 +158,7 @@ def certify_by_compression(
         raise ValueError(f"{unused[0]} is a setting of the default optimiser; set it in your own")
 
     given = examples_to_certify(train, test, group, repeats)
-    tally, notes = tally_of(given.train), list(given.notes)
+    tally, notes = Tally(given.train), list(given.notes)
     distinct = given.train
     if len(tally.distinct) < len(given.train):
         distinct = given.train[tally.distinct]
@@ -198,25 +173,32 @@ def certify_by_compression(
         _fixed_in_advance(rounds, choices or 1),
     ]
 
-    home = resolve_device(None, trainable[0].device)
+    home = resolve_device(None, trainable(model)[0].device)
     where = resolve_device(device, home)
     with _repeatable_kernels(where) as heard, isolated_state():
-        picker, held_out = prepare(
+        picker = Picker(
             model,
-            replace(given, train=distinct),
+            distinct,
             fresh=start == "fresh",
+            pretrained=kept,
             recipe=recipe,
             optimizer=optimizer,
             augment=own_augment,
             seed=int(seed),
-            pretrained=kept,
             device=where,
         )
-        notes += [*picker.kind.notes, *on_replay(picker)]
+        held_out = given.test and fitted(model, replace(given.test, shape=given.shape))
+        for split in filter(None, (distinct, held_out)):
+            if (label := int(split.y.max())) >= (classes := picker.kind.classes):
+                raise ValueError(f"a label is {label}, but the model has {classes} classes")
+        notes += picker.kind.notes
+        # An augmentation with its own generator keeps the bound, as it only ever meets the picks.
+        if not torch.equal(picker.first_batch(), picker.first_batch()):
+            notes.append(_REPLAY_NOTE)
         file = None if checkpoint is None else Path(checkpoint).expanduser()
-        search = run_rounds(picker, tally, rounds and int(rounds), file, _Logger(log, tally, share))
+        search = run_rounds(picker, tally, rounds and int(rounds), file, log, share)
         test_error = None
-        if held_out is not None:
+        if held_out:
             wrong = picker.judge().wrong(held_out, torch.arange(len(held_out)))
             test_error = len(wrong) / len(held_out)
         network = evaluation_copy(picker.network, home, next(picker.network.parameters()).dtype)
@@ -230,6 +212,7 @@ def certify_by_compression(
     picks, wrong = tally.distinct[search.compression[: search.picked]], tally.rows(search.wrong)
     k, n = search.size(tally)
     return CompressionCertificate(
+        bound=search.bound(tally, share),
         model=network,
         compression=torch.cat([picks, wrong[~torch.isin(wrong, picks)]]),
         picked=search.picked,
@@ -283,19 +266,3 @@ def _repeatable_kernels(device: torch.device) -> Iterator[list[warnings.WarningM
             torch.cuda.init()  # so that `isolated_state` finds its generators
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         yield stack.enter_context(warnings.catch_warnings(record=True))
-
-
-class _Logger:
-    def __init__(self, log: Callable[[str], object] | None, tally: Tally, delta: float) -> None:
-        self.log, self.tally, self.delta, self.due = log, tally, delta, time.monotonic()
-
-    def __call__(self, picker: Picker, search: Search) -> None:
-        if self.log is None or time.monotonic() < self.due:
-            return
-        self.due = time.monotonic() + LOG_SECONDS
-        line = f"round {picker.rounds}: {len(picker.picked):,} picked"
-        if search.rounds:
-            k, m = search.size(self.tally)
-            best = bound_text(float(compression_bound(k=k, m=m, delta=self.delta)))
-            line += f"; the best certificate is {best}, from round {search.rounds}"
-        self.log(line)

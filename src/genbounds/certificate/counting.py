@@ -1,76 +1,70 @@
-"""What counts as an independent example, where rows repeat or come in groups."""
+"""The examples that a certificate may count, and what it assumes of them."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from genbounds.inputs.data.dataset import Split
+from genbounds.inputs.data.dataset import Examples, Split
+from genbounds.inputs.data.intake import Labelled, Values, as_examples
+from genbounds.inputs.data.labels import on_quantities
+from genbounds.inputs.data.load import warn_of_raw_pixels
+from genbounds.inputs.data.options import quoted
 from genbounds.inputs.data.repeats import first_places, groups_of, row_hashes
+from genbounds.inputs.data.tally import shared_ids
 
-Indices = NDArray[np.intp]
-
-
-@dataclass(frozen=True)
-class Tally:
-    """The examples of a compression bound: a group of rows each, or else one row.
-
-    Examples with the same rows are of one *kind*. A run sees each distinct row once.
-    """
-
-    distinct: Tensor  # the first place of each distinct row
-    content: Indices  # for each row, its place in `distinct`
-    kind: Indices  # for each row, its example's kind
-    examples: Indices  # how many there are of each kind
-    has_own_row: NDArray[np.bool_]  # whether a kind has a row that no other kind has
-    repeats: str | None
-
-    @property
-    def has_copies(self) -> bool:
-        return bool((self.examples > 1).any())
-
-    def count(self, picked: Tensor, wrong: Tensor) -> tuple[int, int]:
-        """Return the bound's k and m, given places in `distinct`. Chapter 24 has the proof.
-
-        Unless the user says what the repeats are, they count only against the network: a mistake
-        counts with all its copies, and a right answer once.
-        """
-        is_wrong = self._kinds_with(wrong)
-        is_used = is_wrong | self._kinds_with(picked)
-        weights = np.where(is_wrong & (self.repeats != "copies"), self.examples, 1)
-        k = int(weights[is_used].sum())
-        if self.repeats == "independent":
-            return k, int(self.examples.sum())
-        return k, k + int((self.has_own_row & ~is_used).sum())
-
-    def rows(self, places: Tensor) -> Tensor:
-        """Return all the rows that equal those at these places in `distinct`."""
-        return torch.from_numpy(np.flatnonzero(np.isin(self.content, places)))
-
-    def _kinds_with(self, places: Tensor) -> NDArray[np.bool_]:
-        return np.isin(np.arange(len(self.examples)), self.kind[self.rows(places).numpy()])
+_SAID = {"copies": ", and only copies are equal", "independent": ", and none is a copy"}
 
 
-def tally_of(train: Split) -> Tally:
-    hashes, groups = row_hashes(train), groups_of(train)
-    _, first, content = np.unique(hashes, return_index=True, return_inverse=True)
-    distinct = np.sort(first)
-    content = np.searchsorted(distinct, first[content])
-    ids = np.arange(len(train)) if groups is None else groups.numpy()
-    example = np.unique(ids, return_inverse=True)[1]
+def examples_to_certify(
+    train: Labelled, test: Labelled | None, group: Values | None, repeats: str | None
+) -> Examples:
+    """Return flat examples with class labels, and with what the user says of their repeats."""
+    examples = as_examples(train, test, group, categories=True)
+    warn_of_raw_pixels(examples)
+    own, held_out = _with_classes(examples.train), examples.test and _with_classes(examples.test)
+    if held_out and held_out.x.shape[1] != own.x.shape[1]:
+        raise ValueError(f"train has {own.x.shape[1]} features, but test has {held_out.x.shape[1]}")
+    own = replace(own, repeats=repeats or own.repeats)
+    notes = [*examples.notes, *on_quantities(own.y, examples.class_names)]
+    if own.cut_from_repeats and own.repeats != "independent":
+        own, held_out = _rejoined(own, held_out), None
+        notes.append("Some rows repeat, so the held-out rows are put back, after the others.")
+    if held_out and (doubt := shared_ids(own, held_out)):
+        if own.group is not None:  # what is left of a group is less often wrong than all of it
+            raise ValueError(
+                f"the test examples must be of other groups, but {doubt}; hold out whole groups, "
+                "as load_dataset does if it is given the group"
+            )
+        held_out = None
+        notes.append(f"There is no test error. It needs fresh examples, but {doubt}.")
+    return replace(examples, train=own, test=held_out, notes=tuple(dict.fromkeys(notes)))
 
-    members = np.unique(np.stack([example, content]), axis=1)
-    example_hashes = np.zeros(example.max() + 1, np.uint64)
-    np.add.at(example_hashes, members[0], hashes[distinct[members[1]]])
-    _, kinds, examples = np.unique(example_hashes, return_inverse=True, return_counts=True)
 
-    kind, row = np.unique(np.stack([kinds[example], content]), axis=1)
-    has_own_row = np.isin(np.arange(len(examples)), kind[np.bincount(row)[row] == 1])
-    return Tally(
-        torch.from_numpy(distinct), content, kinds[example], examples, has_own_row, train.repeats
-    )
+def _rejoined(train: Split, test: Split | None) -> Split:
+    """A held-out fifth takes more of the rows that were never copied, which skews what is left."""
+    if test is None or not test.cut_from_repeats or test.ids.keys() != train.ids.keys():
+        raise ValueError(
+            "some rows of this file repeat, and holding out a fifth may have lost originals that "
+            "the bound needs; give all the rows, as read_examples does, or say with "
+            "repeats='independent' that none is a copy"
+        )
+    ids = {name: torch.cat([codes, test.ids[name]]) for name, codes in train.ids.items()}
+    return replace(train, x=torch.cat([train.x, test.x]), y=torch.cat([train.y, test.y]), ids=ids)
+
+
+def _with_classes(split: Split) -> Split:
+    x, y = split.x.cpu(), split.y.flatten().long().cpu()
+    if (y < 0).any():
+        raise ValueError(f"a certificate needs classes, labelled from 0, but one is {int(y.min())}")
+    return replace(split, x=x if x.is_floating_point() else x.float(), y=y)
+
+
+def independence(train: Split) -> str:
+    """Return what a certificate assumes of its examples."""
+    group, said = train.group, _SAID[train.repeats] if train.repeats else ""
+    draws = "the examples" if group is None else f"the groups of rows with one {quoted(group)}"
+    return f"{draws} are independent draws from one distribution{said}"
 
 
 def independent_rows(train: Split, seed: int = 0) -> Split:

@@ -24,9 +24,11 @@ def divide(train: Split, recipe: PriorSettings) -> tuple[Split, Split]:
 
 @torch.enable_grad()
 def learnt_prior(
-    recipe: PriorSettings, own: Split, *, classes: int, channels: int, dtype: torch.dtype
+    recipe: PriorSettings, own: Split, classes: int, channels: int, dtype: torch.dtype
 ) -> Prior:
     """Train with AdamW on `own` alone. One scale sets the noise of all layers."""
+    if len(own) < 2:
+        raise ValueError(f"share leaves {len(own)} examples to train the prior; it needs two")
     features, generator = own.x.shape[1], torch.Generator().manual_seed(recipe.seed)
     side = image_side(features, channels)
     if side is None and recipe.warp:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from genbounds.certificate.grid import LOG2_SCALES
 from genbounds.certificate.priors import Prior
-from genbounds.core.perceptron import mlp
+from genbounds.core.perceptron import Layer, chain
 from genbounds.support.progress import tracked
 
 
@@ -87,11 +87,8 @@ class Posterior(nn.Module):
         generator = torch.Generator().manual_seed(seed or 0)
         weights = [g.mean if seed is None else g.draw(generator) for g in self.gaussians()]
         weights[0] = self.prior.on_raw_inputs(weights[0])
-        model = mlp([weights[0].shape[1] - 1, *map(len, weights)])
-        values = (part for matrix in weights for part in (matrix[:, :-1], matrix[:, -1]))
-        for parameter, value in zip(model.parameters(), values, strict=True):
-            parameter.copy_(value)
-        return model
+        parts = ((matrix[:, :-1].float(), matrix[:, -1].float()) for matrix in weights)
+        return chain([Layer(nn.Parameter(weight), nn.Parameter(bias)) for weight, bias in parts])
 
 
 def last_moments(

@@ -1,13 +1,13 @@
 """Gaussian priors on a perceptron's weights, and those that are made with no data."""
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from scipy import fft
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from genbounds.certificate.grid import PriorSettings
 
@@ -31,8 +31,7 @@ class PriorLayer(NamedTuple):
     std_scale: Tensor
 
 
-@dataclass(frozen=True, eq=False)
-class Prior:
+class Prior(NamedTuple):
     """One Gaussian for each choice of its `scales`. Its first layer acts on `encode(x)`."""
 
     layers: list[PriorLayer]
@@ -42,12 +41,7 @@ class Prior:
     basis: Tensor | None = None  # (features, coefficients)
 
     def to(self, device: torch.device) -> "Prior":
-        layers = [
-            PriorLayer(centre.to(device), spread, mean_scale.to(device), std_scale.to(device))
-            for centre, spread, mean_scale, std_scale in self.layers
-        ]
-        basis = None if self.basis is None else self.basis.to(device)
-        return Prior(layers, self.scales, self.offset.to(device), self.gain.to(device), basis)
+        return Prior(*tree_map_only(Tensor, lambda tensor: tensor.to(device), self))
 
     def encode(self, x: Tensor) -> Tensor:
         scaled = (x.to(self.offset.dtype) - self.offset) * self.gain
@@ -66,9 +60,7 @@ def image_side(features: int, channels: int) -> int | None:
     return side if side >= _SMALLEST_IMAGE and channels * side**2 == features else None
 
 
-def data_free_prior(
-    recipe: PriorSettings, *, features: int, classes: int, channels: int = 1
-) -> Prior:
+def data_free_prior(recipe: PriorSettings, features: int, classes: int, channels: int = 1) -> Prior:
     """Centre the prior on a random network. Each group of columns has two scales of its own."""
     generator, side = torch.Generator().manual_seed(recipe.seed), image_side(features, channels)
     if side is None and (recipe.basis != "pixels" or recipe.field):

@@ -17,7 +17,7 @@ from genbounds.cli.options import (
     parse_settings,
     reading_options,
 )
-from genbounds.support.checks import typed_setting
+from genbounds.support.checks import typed_settings
 
 
 @click.command()
@@ -57,21 +57,22 @@ def certify(
 
     from genbounds.certificate import certification, command
     from genbounds.inputs.data.load import load_dataset
+    from genbounds.support.outputs import require_replaceable
     from genbounds.support.progress import hidden
 
     texts, options = parse_settings(settings), given(reading) | {"categories": True}
     if method == "pac-bayes":
         data = load_dataset(name, **options)
-        defaults = certification.default_settings(data, prior)
-        values = {k: typed_setting(k, text, type(defaults.get(k, ""))) for k, text in texts.items()}
-        checked = certification.checked_settings(defaults, values)
+        kinds = {k: type(v) for k, v in certification.default_settings(data, prior).items()}
+        chosen = typed_settings(texts, kinds, "this prior")
         drawn = certification.certify(
-            data, prior, device=device, declared=declared, repeats=repeats, **checked
+            data, prior, device=device, declared=declared, repeats=repeats, **chosen
         )
         click.echo(json.dumps(drawn.as_dict(), indent=2) if as_json else str(drawn))
         return
-    if save is not None:
-        command.prepare_to_save(save, built_in=model is None)
+    if save is not None:  # fail before the training, if at all
+        require_replaceable([] if model else [Path(f"{save}.py")])
+        save.parent.mkdir(parents=True, exist_ok=True)
     examples = command.read_for_compression(name, options, checkpoint)
     with redirect_stdout(sys.stderr), hidden():  # the user's model may print
         found = command.certify_from_options(

@@ -29,7 +29,7 @@ from genbounds.papers.stability.claims import (
 )
 from genbounds.papers.stability.claims import experiments as stability_experiments
 from genbounds.papers.stability.studies import STABILITY_STUDIES
-from genbounds.support.checks import typed_setting, unknown_name
+from genbounds.support.checks import typed_settings, unknown_name
 
 _STUDY_GROUPS = (
     STABILITY_STUDIES,
@@ -51,12 +51,9 @@ def find_study(name: str, overrides: Mapping[str, str] | None = None) -> Study:
     """Return a study, with the named fields of every run set to the given text's values."""
     if name not in STUDIES:
         raise unknown_name(f"{name!r} is no experiment", name, STUDIES)
-    study, values = STUDIES[name], {}
+    study = STUDIES[name]
     types = {field.name: field.type for field in dataclasses.fields(study.runs[0])}
-    for key, text in (overrides or {}).items():
-        if key not in types:
-            raise unknown_name(f"{key!r} is no setting of {name}", key, types)
-        values[key] = typed_setting(key, text, types[key])
+    values = typed_settings(overrides or {}, types, name)
     runs = dict.fromkeys(dataclasses.replace(spec, **values) for spec in study.runs)
     return dataclasses.replace(study, runs=list(runs))
 

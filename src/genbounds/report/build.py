@@ -14,7 +14,6 @@ import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,7 @@ from genbounds.report.evidence import Draws, count_errors, find_evidence, take
 from genbounds.report.layers import layer_shares, operator_norms
 from genbounds.report.splits import NORMS, SplitSummary, measure_split
 from genbounds.report.summary import Report
-from genbounds.support.checks import Unavailable
+from genbounds.support.checks import Unavailable, require_count
 from genbounds.support.devices import Device, usable_model
 from genbounds.support.memory import explaining_memory
 from genbounds.theory.bound import require_confidence
@@ -89,8 +88,8 @@ def measure_model(
     """
     require_module(model)
     require_confidence(m=1, delta=delta)
-    if not isinstance(hessian_examples, Integral | None) or (hessian_examples or 0) < 0:
-        raise ValueError(f"hessian_examples must be a whole number, not {hessian_examples!r}")
+    if hessian_examples is not None:
+        require_count("hessian_examples", hessian_examples, 0)
     model, delta = usable_model(model), float(delta)
     run = prepare.as_recording(recording, model)
     loss = prepare.agreed_loss(loss, run)
@@ -119,7 +118,9 @@ def measure_model(
 
     found = {name: measure_split(prepared, name, hessian_examples) for name in prepared.problems}
     held = found.get("test")
-    held_out, remark = count_errors(fresh, held.wrong if held else None)
+    held_out, remark = (
+        (fresh, "") if isinstance(fresh, Unavailable) else count_errors(fresh, found["test"].wrong)
+    )
     first, *others = bounds_table(
         m=len(problem.x if isinstance(draws, Unavailable) else draws),
         delta=delta,

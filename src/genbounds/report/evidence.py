@@ -13,8 +13,8 @@ before the split, what is left lacks the much-copied draws, and those may be the
 """
 
 import math
-import re
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,75 +22,62 @@ from numpy.typing import NDArray
 from scipy import spatial, stats
 from torch import Tensor
 
-from genbounds.inputs.data.dataset import Examples, Split
+from genbounds.inputs.data.dataset import Examples
 from genbounds.inputs.data.options import quoted
 from genbounds.inputs.data.repeats import first_places, groups_of, row_hashes
+from genbounds.inputs.data.tally import IF_BY_CHANCE, Tally, shared_ids
 from genbounds.support.checks import Unavailable
 
 Draws = Tensor | Unavailable  # one training row of each independent draw
 _DIRECTIONS, _RADIUS = 8, 2e-3  # in standard deviations
 _CHANCE, _EXCESS = 1e-4, 0.01
-_IF_BY_CHANCE = "if that is by chance, give --repeats independent"
-_ROW_NUMBERS = re.compile(r"|id|index|row.*|unnamed.*|column \d+", re.IGNORECASE)
 
 
-class HeldOut(NamedTuple):
-    """Test rows that the model never saw."""
+def find_evidence(examples: Examples, repeats: str | None) -> tuple[Draws, Tally | Unavailable]:
+    """Return the training rows that count, and the test examples, which the model never saw.
 
-    hashes: NDArray[np.uint64]
-    groups: Tensor | None
-    repeats: str | None
-
-
-def find_evidence(examples: Examples, repeats: str | None) -> tuple[Draws, HeldOut | Unavailable]:
-    """`repeats` is the user's word on equal rows: "independent", "copies" or none."""
-    train, test = examples.train, examples.test
-    repeats = repeats or train.repeats
-    groups, hashes = groups_of(train, repeats), row_hashes(train)
+    `repeats` is the user's word on equal rows: "independent", "copies" or none.
+    """
+    repeats = repeats or examples.train.repeats
+    train = replace(examples.train, repeats=repeats)
+    groups, hashes = groups_of(train), row_hashes(train)
     rows, shared = _draws(hashes, repeats), 0
-    held_out: HeldOut | Unavailable = Unavailable("needs test examples")
-    if test is not None:
-        held_out = HeldOut(row_hashes(test), groups_of(test, repeats), repeats)
+    held_out: Tally | Unavailable = Unavailable("needs test examples")
+    if examples.test is not None:
+        test = replace(examples.test, repeats=repeats)
+        held_out = Tally(test)
         shared = 0 if repeats == "independent" else int(np.isin(held_out.hashes, hashes).sum())
         if examples.test_is_validation:
             doubt = "these are a validation split; if it chose nothing, give it with --test"
         elif shared:
-            doubt = f"the training set has {shared:,} of the {len(test):,} rows; {_IF_BY_CHANCE}"
+            doubt = f"the training set has {shared:,} of the {len(test):,} rows; {IF_BY_CHANCE}"
+        elif (train.group is None) != (test.group is None):
+            doubt = "only one of the splits has groups; give the other its ids too"
         else:
             ours, theirs = take(train.x, rows), take(test.x, _draws(held_out.hashes, repeats))
-            doubt = _shared_ids(train, test, repeats) or _near_copies(ours, theirs)
+            doubt = shared_ids(train, test) or _near_copies(ours, theirs)
         held_out = Unavailable(f"needs fresh test examples, but {doubt}") if doubt else held_out
 
     doubt = ""
     if groups is not None and len(groups.unique()) < len(train):
         doubt = f"they come in groups of {quoted(str(train.group))}"
     elif shared or (train.cut_from_repeats and repeats != "independent"):
-        doubt = f"rows were equal before the split; {_IF_BY_CHANCE}"
+        doubt = f"rows were equal before the split; {IF_BY_CHANCE}"
     elif len(rows) < len(train) and repeats is None:
         doubt = f"{len(train) - len(rows):,} repeat another; give --repeats independent or copies"
     reason = Unavailable(f"needs independent training rows, but {doubt}")
     return reason if doubt else rows, held_out
 
 
-def count_errors(
-    test: HeldOut | Unavailable, wrong: NDArray[np.bool_] | None
-) -> tuple[tuple[int, int] | Unavailable, str]:
+def count_errors(test: Tally, wrong: NDArray[np.bool_]) -> tuple[tuple[int, int], str]:
     """Return the errors and the draws of the hold-out bound, and a remark on the counting."""
-    if isinstance(test, Unavailable):
-        return test, ""
-    assert wrong is not None
-    hashes, remarks = test.hashes, []
-    if test.groups is not None:  # a group's hash is the sum of its distinct rows'
-        places = test.groups.unique(return_inverse=True)[1].numpy()
-        pairs = np.unique(np.column_stack([places.astype(np.uint64), hashes]), axis=0)
-        hashes, wrong = np.zeros(places.max() + 1, np.uint64), np.bincount(places, wrong) > 0
-        np.add.at(hashes, pairs[:, 0].astype(np.int64), pairs[:, 1])
-        remarks.append(f"of {len(hashes):,} groups, each of which is wrong if any of its rows is")
-    errors = len(np.unique(hashes[wrong]) if test.repeats == "copies" else hashes[wrong])
-    draws = errors + len(_draws(hashes[~wrong], test.repeats))
-    if draws < len(hashes):
-        hint = "" if test.repeats else f"; {_IF_BY_CHANCE}"
-        remarks.append(f"{len(hashes) - draws:,} that repeat another are not counted{hint}")
+    errors, draws = test.count([], test.content[wrong])
+    examples, remarks = int(test.examples.sum()), []
+    if test.groups is not None:
+        remarks.append(f"of {examples:,} groups, each of which is wrong if any of its rows is")
+    if draws < examples:
+        hint = "" if test.repeats else f"; {IF_BY_CHANCE}"
+        remarks.append(f"{examples - draws:,} that repeat another are not counted{hint}")
     return (errors, draws), "; ".join(remarks)
 
 
@@ -103,22 +90,6 @@ def _draws(hashes: NDArray[np.uint64], repeats: str | None) -> Tensor:
     if repeats == "independent":
         return torch.arange(len(hashes))
     return first_places(hashes)
-
-
-def _shared_ids(train: Split, test: Split, repeats: str | None) -> str:
-    """Say why the test rows may be of the training rows' patients, users or sites."""
-    if train.group is not None or test.group is not None:
-        if train.group is None or test.group is None:
-            return "only one of the splits has groups; give the other its ids too"
-        both = len(np.intersect1d(train.ids[train.group], test.ids[test.group]))
-        return f"the training set has {both:,} of their groups" if both else ""
-    for name in () if repeats == "independent" else train.ids:
-        ours, theirs = train.ids[name], test.ids.get(name, train.ids[name][:0])
-        both = int(torch.isin(theirs, ours).sum())
-        restarts = _ROW_NUMBERS.fullmatch(name) and both == min(len(ours), len(theirs))
-        if both and not restarts:
-            return f"the training set has some of their ids in {quoted(name)}; {_IF_BY_CHANCE}"
-    return ""
 
 
 def _near_copies(train: Tensor, test: Tensor) -> str:

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -40,6 +40,12 @@ def typed_setting(name: str, text: str, kind: Any) -> Any:
         return kind(text)
     except (ValueError, KeyError) as error:
         raise ValueError(f"{name} must be of type {kind.__name__}, not {text!r}") from error
+
+
+def typed_settings(texts: Mapping[str, str], kinds: Mapping[str, Any], of: str) -> dict[str, Any]:
+    if unknown := [name for name in texts if name not in kinds]:
+        raise unknown_name(f"{unknown[0]!r} is no setting of {of}", unknown[0], kinds)
+    return {name: typed_setting(name, text, kinds[name]) for name, text in texts.items()}
 
 
 def newer_format(subject: str, found: object, known: int) -> str:

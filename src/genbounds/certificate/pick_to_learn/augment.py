@@ -37,14 +37,23 @@ def are_images(x: Tensor, shape: Shape) -> bool:
     return bool(min(down.mean(), across.mean()) > _SMOOTH * images.square().mean())
 
 
-def named_augmentation(name: str, strength: float, shape: Shape | None) -> Augment | None:
-    if name == "none":
-        return None
+def named_augmentation(
+    name: str, strength: float, model: nn.Module, x: Tensor
+) -> tuple[str, Augment | None]:
+    """Return the name, with "auto" settled by x, a few of the model's inputs, and the function."""
+    layer = next(model.children(), None)
+    if x.dim() == 2 and isinstance(layer, nn.Unflatten):
+        x = layer(x)
+    shape = image_shape(tuple(x.shape[1:]))
+    if name == "auto" and shape and are_images(x, shape):
+        name = "warp" if shape[0] == 1 else "shift"
+    if name in ("auto", "none"):
+        return "none", None
     if shape is None:
         raise ValueError(f"augment={name} is for images of {_SMALLEST_SIDE} pixels a side or more")
     if name == "warp":
-        return partial(_warp, shape=shape, strength=strength)
-    return partial(_shift, shape=shape, strength=strength, flip=name == "shift-flip")
+        return name, partial(_warp, shape=shape, strength=strength)
+    return name, partial(_shift, shape=shape, strength=strength, flip=name == "shift-flip")
 
 
 @cache

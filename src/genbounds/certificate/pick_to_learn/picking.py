@@ -5,9 +5,9 @@ never picked changes nothing. So no choice here looks at the number of examples,
 at any statistic of those that are not picked.
 """
 
-import random
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from genbounds.certificate.pick_to_learn.augment import Augment
+from genbounds.certificate.pick_to_learn.augment import Augment, named_augmentation
 from genbounds.certificate.pick_to_learn.judge import BATCH, FAR, NEAR, Judge
 from genbounds.certificate.pick_to_learn.recipe import TrainingSettings
+from genbounds.certificate.pick_to_learn.start import fresh_start, seed_generators
+from genbounds.core.autodiff import trainable
 from genbounds.inputs.data.dataset import Split
-from genbounds.inputs.models.copies import copy_module
-from genbounds.inputs.models.interface import OutputKind
+from genbounds.inputs.data.repeats import row_hashes
+from genbounds.inputs.models.copies import copy_module, evaluation_copy, run_copy, working_dtype
+from genbounds.inputs.models.interface import fit_inputs, read_output_kind
 from genbounds.train.minibatch import MakeOptimizer
 
 Hashes = NDArray[np.uint64]
@@ -41,19 +44,6 @@ def shuffled(hashes: Hashes, round_: int) -> Tensor:
     return torch.from_numpy(np.argsort(keys))
 
 
-def seed_round(seed: int, round_: int, device: torch.device) -> None:
-    seed_generators(int(np.random.SeedSequence([seed, round_]).generate_state(1)[0]), device)
-
-
-def seed_generators(value: int, device: torch.device) -> None:
-    """Seed the generators that dropout or a user's code may draw from."""
-    torch.default_generator.manual_seed(value)
-    np.random.seed(value % 2**32)  # noqa: NPY002
-    random.seed(value)
-    if device.type == "cuda":
-        torch.cuda.manual_seed_all(value)
-
-
 class Picker:
     """A run on distinct examples.
 
@@ -63,36 +53,62 @@ class Picker:
 
     def __init__(
         self,
-        start: nn.Module,
-        examples: Split,
-        hashes: Hashes,
+        model: nn.Module,
+        train: Split,
         *,
-        kind: OutputKind,
+        fresh: bool,
+        pretrained: Sequence[str],
         recipe: TrainingSettings,
-        optimizer: MakeOptimizer,
+        optimizer: MakeOptimizer | None,
         augment: Augment | None,
         seed: int,
-        pretrained: Sequence[str],
+        device: torch.device,
     ) -> None:
-        self.examples, self.hashes, self.kind, self.recipe = examples, hashes, kind, recipe
-        self.augment, self.seed, self.device = augment, seed, next(start.parameters()).device
-        self.network, self.learner = copy_module(start), copy_module(start)
-        self.network.eval()
+        self.examples, self.hashes = fitted(model, train), row_hashes(train, seed)
+        start = fresh_start(model, pretrained, seed) if fresh else model
+        self.network = evaluation_copy(start, device, working_dtype(model))
+        self.seed, self.device = seed, next(self.network.parameters()).device
+        # These are always picked, so what is read from them keeps the guarantee.
+        self.first = first_of_each_class(train.y, self.hashes)
+        x = self.examples.x[self.first]
+        self.kind = read_output_kind(self.network, x, device)
+        name, named = named_augmentation(recipe.augment, recipe.strength, self.network, x)
+        self.recipe = replace(recipe, augment=name)
+        self.augment = named if augment is None else augment
+
+        self.learner = copy_module(self.network)
         self.learner.train()
         for name, part in self.learner.named_modules():
-            if name in pretrained and not any(p.requires_grad for p in part.parameters()):
+            if name in pretrained and not trainable(part):
                 part.eval()  # a frozen part keeps its batch statistics too
-        self.optimizer = optimizer([p for p in self.learner.parameters() if p.requires_grad])
+        self.optimizer = _made(optimizer, recipe, trainable(self.learner))
         self.rounds, self.picked = 0, torch.zeros(0, dtype=torch.long)
+        # A closure would reach past the fresh weights, to the caller's. This refuses one.
+        run_copy(copy_module(self.learner), model, self.first_batch(), None)
+
+    def first_batch(self) -> Tensor:
+        """Return a batch of the first picks, augmented under a fixed seed."""
+        rows = self.first[torch.arange(self.recipe.batch_size) % len(self.first)]
+        x = self.examples.x[rows].to(self.device)
+        self._seed_round(0)
+        changed = x if self.augment is None else self.augment(x)
+        if not isinstance(changed, Tensor) or changed.shape != x.shape:
+            raise ValueError(
+                f"augment must take a batch of inputs, here of shape {tuple(x.shape)}, and return "
+                "a tensor of that shape"
+            )
+        return changed
+
+    def _seed_round(self, round_: int) -> None:
+        value = np.random.SeedSequence([self.seed, round_]).generate_state(1)[0]
+        seed_generators(int(value), self.device)
 
     def judge(self) -> Judge:
         return Judge(copy_module(self.network), self.kind, self.recipe.near, self.device)
 
     def advance(self) -> None:
         """Do one round."""
-        new = (
-            self.next_picks() if self.rounds else first_of_each_class(self.examples.y, self.hashes)
-        )
+        new = self.next_picks() if self.rounds else self.first
         self.rounds, self.picked = self.rounds + 1, torch.cat([self.picked, new])
         self.train(self.examples[self.picked].to(self.device))
 
@@ -118,7 +134,7 @@ class Picker:
         return torch.cat([near, far])[:wanted]
 
     def train(self, picked: Split) -> None:
-        seed_round(self.seed, self.rounds, self.device)
+        self._seed_round(self.rounds)
         steps, size = self.recipe.round_steps(len(picked)), self.recipe.batch_size
         epochs = [torch.randperm(len(picked)) for _ in range(steps * size // len(picked) + 1)]
         batches = torch.cat(epochs)[: steps * size].view(steps, size).to(self.device)
@@ -168,6 +184,29 @@ class Picker:
                 if isinstance(value, Tensor) and value.shape == weight.shape and value.dim() > 1:
                     moments[name] = torch.empty_like(weight, dtype=value.dtype).copy_(value)
         self.rounds, self.picked = state["rounds"], state["picked"]
+
+
+def fitted(model: nn.Module, split: Split) -> Split:
+    """Return the examples in the shape and the precision that the model takes."""
+    x = fit_inputs(model, split.x, split.shape)
+    return Split(x.to(working_dtype(model)) if x.is_floating_point() else x, split.y)
+
+
+def _made(
+    make: MakeOptimizer | None, recipe: TrainingSettings, parameters: list[nn.Parameter]
+) -> torch.optim.Optimizer:
+    if make is None:
+        fused, decay = parameters[0].is_cpu or parameters[0].is_cuda, recipe.weight_decay
+        return torch.optim.AdamW(parameters, recipe.step_size, weight_decay=decay, fused=fused)
+    made, ours = make(parameters) if callable(make) else None, set(map(id, parameters))
+    if not isinstance(made, torch.optim.Optimizer) or any(
+        id(weight) not in ours for group in made.param_groups for weight in group["params"]
+    ):
+        raise ValueError(
+            "optimizer must be a function that makes an optimiser of the parameters it is given, "
+            "such as lambda parameters: torch.optim.SGD(parameters, lr=0.01)"
+        )
+    return made
 
 
 def tensors_of(network: nn.Module) -> dict[str, Tensor]:

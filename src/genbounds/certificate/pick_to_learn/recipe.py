@@ -94,8 +94,3 @@ def may_be_named_data(x: Tensor) -> bool:
 def failure_share(delta: float, choices: int, *, best_round: bool) -> float:
     """Divide the chance of failure among the recipes, and the rounds, that could be chosen."""
     return delta / choices / (MOST_ROUNDS if best_round else 1)
-
-
-def outside_family(settings: dict[str, Any]) -> list[str]:
-    """Return the names of the settings whose values the family does not hold."""
-    return [name for name, value in settings.items() if value not in FAMILY[name]]

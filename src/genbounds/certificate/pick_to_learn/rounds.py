@@ -4,6 +4,7 @@ Nothing here changes what a round does. The certificate pays for every round tha
 so when to count the mistakes, and when to stop, may depend on all of the data.
 """
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,14 +15,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genbounds.certificate.counting import Tally
 from genbounds.certificate.pick_to_learn.picking import Picker, put_back, tensors_of
-from genbounds.certificate.pick_to_learn.prepare import identify, identify_training
 from genbounds.certificate.pick_to_learn.recipe import MOST_ROUNDS
+from genbounds.inputs.data.tally import Tally
 from genbounds.inputs.models.checkpoint import CheckpointError, fingerprint, load_state, save_state
+from genbounds.inputs.models.copies import copy_module
 from genbounds.support.progress import progress
+from genbounds.theory.bound import Bound, rounded_up
+from genbounds.theory.compression import compression_bound
+from genbounds.train.unsaved import describe_all
 
-SAVE_SECONDS = 5.0
+SAVE_SECONDS = 5.0  # between two checkpoints, and two lines of the log
 _PATIENCE = 8  # rounds
 _NONE = partial(torch.zeros, 0, dtype=torch.long)
 
@@ -46,9 +50,13 @@ class Search:
     def size(self, tally: Tally) -> tuple[int, int]:
         return tally.count(self.compression[: self.picked], self.wrong)
 
+    def bound(self, tally: Tally, delta: float) -> Bound:
+        k, m = self.size(tally)
+        return compression_bound(k=k, m=m, delta=delta)
+
     def count(self, picker: Picker, tally: Tally) -> None:
         wrong, picked = picker.mistakes(), len(picker.picked)
-        copied = picker.picked if tally.has_copies else _NONE()
+        copied = picker.picked if (tally.examples > 1).any() else _NONE()
         wrong_picks = picker.judge().wrong(picker.examples, copied)
         self.path.append((picker.rounds, picked, len(wrong)))
         self.trained = 0
@@ -68,15 +76,11 @@ def run_rounds(
     tally: Tally,
     rounds: int | None,
     checkpoint: Path | None,
-    report: Callable[[Picker, Search], None],
+    log: Callable[[str], object] | None,
+    delta: float,
 ) -> Search:
     """Do `rounds` rounds, or with None find the best. Leave its weights in `picker.network`."""
-    identity: dict[str, str] = {}
-    if checkpoint is not None:
-        identity = {
-            "identity": identify(picker, rounds),
-            "training": identify_training(picker, tally),
-        }
+    identity = {} if checkpoint is None else _identity(picker, tally, rounds)
     temporary = checkpoint is not None and checkpoint.is_dir()
     if checkpoint is not None and temporary:
         checkpoint /= f"compression-{fingerprint(identity, [])[:16]}.safetensors"
@@ -92,13 +96,20 @@ def run_rounds(
             if last or (rounds is None and search.trained >= len(picker.examples)):
                 search.count(picker, tally)
             search.finished |= last
-            if checkpoint is not None and (search.finished or time.monotonic() >= due):
-                state = {"picker": picker.state(), "search": vars(search)}
-                whole = search.finished or identify_training(picker, tally) == identity["training"]
-                save_state(checkpoint, identity | state | {"whole": whole})
-                due = time.monotonic() + SAVE_SECONDS
             advance(1)
-            report(picker, search)
+            if not search.finished and time.monotonic() < due:
+                continue
+            if checkpoint is not None:
+                state = {"picker": picker.state(), "search": vars(search)}
+                whole = search.finished or _training(picker, tally) == identity["training"]
+                save_state(checkpoint, identity | state | {"whole": whole})
+            if log is not None:
+                line = f"round {picker.rounds}: {len(picker.picked):,} picked"
+                if search.rounds:
+                    best = rounded_up(search.bound(tally, delta))
+                    line += f"; the best certificate is {best:.4f}, from round {search.rounds}"
+                log(line)
+            due = time.monotonic() + SAVE_SECONDS
     if checkpoint is not None and temporary:
         checkpoint.unlink(missing_ok=True)
     put_back(picker.network, search.weights)
@@ -119,3 +130,25 @@ def _resumed(picker: Picker, checkpoint: Path | None, identity: dict[str, str]) 
         return Search()
     picker.restore(state["picker"])
     return Search(**state["search"])
+
+
+@torch.no_grad()
+def _identity(picker: Picker, tally: Tally, rounds: int | None) -> dict[str, str]:
+    """Hash the data, the start and the settings of a run that is at its start."""
+    network, batch = copy_module(picker.network), picker.first_batch()
+    run = (network, picker.optimizer, picker.recipe, picker.seed, rounds, picker.device.type)
+    text = re.sub(r" at 0x\w+|_genbounds_model_\w+", "", repr(run))
+    text = text.replace("TrainingSettings(", "Recipe(")  # as files have it
+    data = torch.from_numpy(picker.hashes.view("int64"))
+    tensors = [*network.parameters(), *network.buffers(), data, batch, network(batch.clone())]
+    return {"identity": fingerprint(text, tensors), "training": _training(picker, tally)}
+
+
+def _training(picker: Picker, tally: Tally) -> str:
+    """Hash what steers the rounds, and yet is in no checkpoint: code, attributes and counters."""
+    learner, optimizer = picker.learner, picker.optimizer
+    saved = [*learner.parameters(), *learner.buffers()]
+    saved_by_optimizer = [optimizer.state, optimizer.param_groups, optimizer.defaults]
+    texts = describe_all([learner, optimizer, picker.augment], [*saved, *saved_by_optimizer])
+    counted = map(torch.from_numpy, (tally.content, tally.kind, tally.examples))
+    return fingerprint([tally.repeats, *texts], counted)

@@ -1,5 +1,6 @@
 """A start that owes nothing to the examples: the user's model, with its weights drawn afresh."""
 
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from types import ModuleType
@@ -9,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from genbounds.certificate.pick_to_learn.picking import seed_generators
 from genbounds.inputs.data.options import listed
 from genbounds.inputs.models.checkpoint import fingerprint
 from genbounds.inputs.models.copies import copy_module, unwrap
@@ -34,6 +34,15 @@ def fresh_start(model: nn.Module, pretrained: Sequence[str], seed: int) -> nn.Mo
     for name, tensor in arrays.items():
         tensor.detach().copy_(one[name])
     return start
+
+
+def seed_generators(value: int, device: torch.device) -> None:
+    """Seed the generators that dropout or a user's code may draw from."""
+    torch.default_generator.manual_seed(value)
+    np.random.seed(value % 2**32)  # noqa: NPY002
+    random.seed(value)
+    if device.type == "cuda":
+        torch.cuda.manual_seed_all(value)
 
 
 def owing_nothing(model: nn.Module, pretrained: Sequence[str]) -> str:

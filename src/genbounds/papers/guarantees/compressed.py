@@ -16,7 +16,6 @@ from genbounds.certificate.pick_to_learn.recipe import (
     MOST_ROUNDS,
     TrainingSettings,
     failure_share,
-    outside_family,
 )
 from genbounds.experiments.record import Result
 from genbounds.experiments.spec import Spec, Study, shared_dataset
@@ -39,7 +38,7 @@ class Compressed(Spec, TrainingSettings):
         TrainingSettings.__post_init__(self)
         if self.rounds > MOST_ROUNDS:
             raise ValueError(f"rounds must be at most {MOST_ROUNDS}, not {self.rounds}")
-        for name in outside_family({name: getattr(self, name) for name in FAMILY}):
+        for name in (name for name in FAMILY if getattr(self, name) not in FAMILY[name]):
             raise ValueError(
                 f"{name} must be one of {', '.join(map(str, FAMILY[name]))}: the union bound "
                 "covers only that family of recipes"
