@@ -83,7 +83,11 @@ def check_module(example_loss: ExampleLoss) -> ParameterUse:
                 f"{describe(owner, network.get_submodule(owner))} changes its own weights as it "
                 "runs; turn that off, as with max_norm=None"
             )
-    if not agree(run(x[:1]), first):
+    mixes = None  # a model that takes one example at a time mixes none
+    with unless_it_fails():
+        mixes = not agree(run(x), alone, max(1e-9, 32 * torch.finfo(example_loss.dtype).eps))
+    # If the batch gave the same outputs, they have been seen twice already.
+    if mixes is not False and not agree(run(x[:1]), first):
         raise ValueError(
             f"{_first_to_differ(example_loss, x[:1], [x[:1]])} gives another output each time; "
             "make it keep no state, and draw nothing at random, in evaluation mode"
@@ -94,9 +98,6 @@ def check_module(example_loss: ExampleLoss) -> ParameterUse:
             run(rows)
         return watched.readings
 
-    mixes = False
-    with unless_it_fails():  # a model that takes one example at a time mixes none
-        mixes = not agree(run(x), alone, max(1e-9, 32 * torch.finfo(example_loss.dtype).eps))
     # A model that branches on its input is measured on the branch that each example takes alone.
     if mixes and readings(x) == census.readings == readings(x[1:]):
         raise ValueError(

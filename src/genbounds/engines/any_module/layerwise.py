@@ -35,7 +35,7 @@ def batch_gradient_norms(
         else:  # a few examples at a time, so that their patches stay in the cache
             few = 1 + _CACHED_NUMBERS // (layer.rows * layer.widths[1]) if x.is_cpu else len(x)
             pieces = (rows_of(met, slice(k, k + few)) for k in range(0, len(x), few))
-            parts.append(lengths(torch.cat([deltas.mT @ inputs for deltas, inputs in pieces])))
+            parts.append(torch.cat([lengths(deltas.mT @ inputs) for deltas, inputs in pieces]))
     return lengths(torch.stack(parts, dim=1))
 
 

@@ -15,7 +15,6 @@ from torch.autograd.graph import get_gradient_edge
 from torch.func import vmap
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map
 
 from genbounds.engines.any_module.example_loss import ExampleLoss
 from genbounds.engines.any_module.layers import Call, Convolution, Kind, Lookup, read_call
@@ -61,7 +60,7 @@ class _Tap(TorchFunctionMode):
     ) -> Any:
         if any(getattr(func, "__self__", None) is asked for asked in _ABOUT_AUTOGRAD):
             raise NotImplementedError("vmap hides the graph, so a backward hook would be skipped")
-        args, kwargs = tree_map(lambda each: self.copies.get(id(each), each), (args, kwargs or {}))
+        args, kwargs = self._swap(args), {k: self._swap(v) for k, v in (kwargs or {}).items()}
         if call := read_call(func, args, kwargs):
             return self._layer(call)
         if func in (functional.embedding, functional.embedding_bag):
@@ -71,6 +70,11 @@ class _Tap(TorchFunctionMode):
         if func is functional.max_pool2d and args[0].dim() == 4 and args[0].is_cpu:
             return _on_all(partial(_max_pool, args[1:], kwargs), args[0])
         return func(*args, **kwargs)
+
+    def _swap(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(self._swap, value))
+        return self.copies.get(id(value), value)
 
     def _layer(self, call: Call) -> Tensor:
         kind, x, weight, bias = call
