@@ -27,6 +27,7 @@ NOT_RUN = {
     r"^(make|python make.py|pip|conda|git|cd|genbounds book) ?": "CI installs, builds and tests",
     r"^pytest --nbval": "`make test` does this for every chapter",
     r"^(dask|openssl|export DASK)|--scheduler|dask_jobqueue": "it needs a cluster",
+    r"^genbounds run sgd_recursion -p m 500 --out my-run$": "test_processes runs it, page and all",
     r"download=True": "it needs a network",
 }
 # The options that are added to a command, by the first pattern that it matches.

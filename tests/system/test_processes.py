@@ -44,13 +44,13 @@ def test_a_failure_inside_a_chapter_is_one_line_too(genbounds, tmp_path):
 
 def test_run_writes_a_notebook_and_a_whole_page(genbounds, tmp_path):
     before = sources()
-    code, _, _ = genbounds("run sgd_recursion -p m 500 -p step_size 1e-2 -p twins 2 --out result")
+    code, _, _ = genbounds("run sgd_recursion -p m 500 --out my-run -p step_size 1e-2 -p twins 2")
     assert code == 0
     assert sources() == before
-    notebook = nbformat.read(tmp_path / "result" / "sgd_recursion.ipynb", as_version=4)
+    notebook = nbformat.read(tmp_path / "my-run" / "sgd_recursion.ipynb", as_version=4)
     injected = notebook.cells[2].source.splitlines()[1:]
     assert sorted(injected) == ["m = 500", "step_size = 0.01", "twins = 2"]
-    page = tmp_path / "result" / "sgd_recursion.html"
+    page = tmp_path / "my-run" / "sgd_recursion.html"
     assert "on 500 examples" in page.read_text(encoding="utf-8")
     with browser.chromium() as chromium:
         assert browser.faults(chromium, page, browser.DESKTOP) == []
