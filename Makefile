@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install book check test lint suite sensitive pdf mutations lab notebooks bench gpu-check colab
+.PHONY: install book check test lint chapters sensitive suite pdf mutations lab notebooks bench gpu-check colab
 
 # make.py has the targets that work without make, and describes them: python3 make.py --help
 install:
@@ -10,7 +10,7 @@ install:
 book: install
 	@$(PYTHON) make.py book $(BOOK_ARGS)
 
-check test lint suite sensitive: install
+check test lint chapters sensitive suite: install
 	@$(PYTHON) make.py $@
 
 pdf: install  ## Build the site, and print it with Chromium to _build/genbounds.pdf

@@ -19,6 +19,7 @@ CHAPTERS = sorted(f"notebooks/{path.name}" for path in ROOT.glob("notebooks/*.ip
 SENSITIVE = ["notebooks/03_relu_measure_zero.ipynb", "notebooks/22_your_own_model.ipynb"]
 # nbval needs all of a notebook's cells on one worker.
 NBVAL = ["--dist", "loadscope", "--nbval-lax", "--nbval-current-env"]
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 LARGE = (
     "torch._dynamo, numba, scipy.stats, seaborn, ipykernel.kernelapp, nbclient, jupytext, pytest"
 )
@@ -33,7 +34,7 @@ def run(tool, *arguments, **variables):
 
 def pytest(*arguments, **variables):
     workers = ["-n", "auto", "--maxprocesses", "8", "--durations", "10"]
-    run("pytest", *workers, *arguments, OMP_NUM_THREADS="1", **variables)
+    run("pytest", *workers, *arguments, **ONE_THREAD, **variables)
 
 
 def uv_settings(pip_config):
@@ -97,9 +98,14 @@ def nbval(*notebooks):
     pytest(*NBVAL, *(notebooks or CHAPTERS))
 
 
+def chapters():
+    """Run nbval on all but the sensitive chapters, and keep their outputs for the next build."""
+    pytest(*NBVAL, "-p", "keep_chapters", *(name for name in CHAPTERS if name not in SENSITIVE))
+
+
 def suite():
-    """Run all the tests, and nbval on every chapter but the sensitive ones."""
-    pytest(*NBVAL, "src", "tests", *(name for name in CHAPTERS if name not in SENSITIVE))
+    """Run all the tests, the slow ones too."""
+    pytest("--dist", "worksteal", "src", "tests")
 
 
 def sensitive():
@@ -108,14 +114,15 @@ def sensitive():
 
 
 def test():
-    """Run everything that CI checks: lint, suite and sensitive."""
+    """Run everything that CI checks: lint, chapters, sensitive and suite."""
     lint()
-    suite()
+    chapters()
     sensitive()
+    suite()
 
 
 def main():
-    every = install, book, test, check, nbval, lint, suite, sensitive
+    every = install, book, test, check, nbval, lint, chapters, sensitive, suite
     tasks = {task.__name__: task for task in every}
     parser = argparse.ArgumentParser(
         description="\n".join(f"{name:10} {task.__doc__}" for name, task in tasks.items()),

@@ -37,6 +37,10 @@ def build_book(
     return out / "index.html"
 
 
+def book_cache() -> ChapterCache:
+    return ChapterCache(cache_folder() / "book" / digest(ROOT)[:16])
+
+
 def executed_chapters(
     chapters: Sequence[Chapter],
     jobs: int | None = None,
@@ -44,7 +48,7 @@ def executed_chapters(
     device: str | None = None,
 ) -> dict[str, NotebookNode]:
     """Map each file's stem to the chapter with its outputs, which are kept as soon as it ends."""
-    cache, executions = ChapterCache(cache_folder() / "book" / digest(ROOT)[:16]), []
+    cache, executions = book_cache(), []
     for chapter in chapters:
         moves = device and chapter.values({}).get("device", device) != device
         executions.append(Execution(chapter, {"device": device} if moves else {}, ONE_THREAD))
