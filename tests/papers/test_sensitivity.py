@@ -98,7 +98,7 @@ def test_robustness_names_each_stretch_of_thresholds_and_counts_the_seeds():
     def check(threshold):
         return Finding(judge_experiment(2 <= threshold <= 3), "")
 
-    assert over_thresholds(check, [1, 2, 3, 4, 5]) == (
+    assert over_thresholds(check, threshold=[1, 2, 3, 4, 5]) == (
         "not-reproduced at 1; then reproduced at 2 to 3; then not-reproduced at 4 to 5"
     )
     assert "2 of the 3 seeds" in over_seeds(check(2), map(check, [1, 2, 3]))

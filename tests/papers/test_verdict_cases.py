@@ -12,7 +12,7 @@ from genbounds.core.losses import label_margins
 from genbounds.core.perceptron import with_weights
 from genbounds.experiments.record import Record, Result
 from genbounds.experiments.run import run_timed
-from genbounds.papers.stability.claims.chatter import FIRST_STEP, Chatter, neuron_gradient
+from genbounds.papers.stability.claims.main_theorem import FIRST_STEP, Chatter, neuron_gradient
 from genbounds.papers.stability.readings import error_bound, log_slopes, stability_bound
 from genbounds.papers.stability.two_digits import EveryTestSet, TwoDigits
 from genbounds.papers.stability.zeroed_start import ZeroedStart

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 ROUNDING = 1e-9  # an inequality counts as broken only beyond this relative margin
 
@@ -35,6 +35,9 @@ class Finding(NamedTuple):
 
     verdict: Verdict
     evidence: str
+
+
+Check = TypeVar("Check", bound=Callable[..., Finding])
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,40 @@ class Claim:
             "check": "numerical" if self.has_check else "none",
             "robustness": self.robustness() if self.robustness else "",
         }
+
+
+class Claims(list[Claim]):
+    """A module's claims, in order. They share a chapter and a basis, unless one names its own."""
+
+    def __init__(self, chapter: str, rests_on: Basis) -> None:
+        self.chapter, self.rests_on = chapter, rests_on
+
+    def argued(self, id: str, statement: str, verdict: Verdict, reason: str) -> None:
+        self.append(Claim.by_argument(id, statement, self.chapter, verdict, reason))
+
+    def checked(
+        self,
+        id: str,
+        statement: str,
+        *,
+        control: Mapping[str, Any],
+        given: Mapping[str, Any] = {},
+        **own: Any,
+    ) -> Callable[[Check], Check]:
+        """Make the decorated function the claim's check, on the inputs that are `given`.
+
+        `control` holds the inputs that the control changes, and `own` any other field of `Claim`.
+        """
+        fields = {"chapter": self.chapter, "rests_on": self.rests_on} | own
+        place = len(self)  # stacked decorators are applied from the bottom up
+
+        def add(function: Check) -> Check:
+            check = partial(function, **given)
+            changed = partial(check, **control)
+            self.insert(place, Claim(id, statement, check=check, control=changed, **fields))
+            return function
+
+        return add
 
 
 def grounds(entry: Mapping[str, str]) -> str:

@@ -24,6 +24,7 @@ from genbounds.papers.stability.claims import (
     concentration,
     generalization,
     kinks,
+    main_theorem,
     recursion,
     spectral,
 )
@@ -41,7 +42,8 @@ _STUDY_GROUPS = (
 )
 STUDIES = {study.name: study for group in _STUDY_GROUPS for study in group}
 _GROUPS = (
-    *(concentration, recursion, kinks, spectral, generalization, appendix_c, stability_experiments),
+    *(concentration, recursion, kinks, spectral, generalization, main_theorem, appendix_c),
+    stability_experiments,
     *(surveyed, sensitivity, theorem_1, regulariser, sensitivity_experiments, term_5, trial),
 )
 CLAIMS: list[Claim] = [claim for group in _GROUPS for claim in group.CLAIMS]

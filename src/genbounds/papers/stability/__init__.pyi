@@ -1,6 +1,5 @@
 from . import polynomials
 from .claims.appendix_c import Quadratic, theorem_c5_steps
-from .claims.chatter import Chatter, neuron_gradient
 from .claims.concentration import Cliff
 from .claims.experiments import (
     AGREEMENT,
@@ -12,8 +11,9 @@ from .claims.experiments import (
     check_experiment_3,
     check_experiment_3_supremum,
 )
-from .claims.generalization import MeanLearner, local_average, parity_gaps
+from .claims.generalization import MeanLearner, local_average
 from .claims.kinks import gradient_jumps
+from .claims.main_theorem import Chatter, neuron_gradient, parity_gaps
 from .claims.recursion import gate_flip, neuron_twins, worst_case_distances
 from .claims.spectral import all_ones_gradient_sq, compare, output, two_scalars
 from .claims.two_class import TwoClass

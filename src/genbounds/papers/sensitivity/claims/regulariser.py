@@ -1,15 +1,16 @@
 """The report's penalty sigma_1 / |W|_F^2: its derivation, its gradient, its step, its meaning."""
 
 import math
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from genbounds.papers.claim import Basis, Claim, Finding, Verdict, judge, within
+from genbounds.papers.claim import Basis, Claims, Finding, Verdict, judge, within
 from genbounds.theory import sensitivity_terms
 from genbounds.train import SpectralRatioSGD
+
+CLAIMS = Claims("regulariser", Basis.COUNTEREXAMPLE)
 
 
 def penalty(weight: Tensor) -> Tensor:
@@ -25,6 +26,11 @@ def _step(weight: Tensor, gradient: Tensor, coefficient: float, normalize: str) 
     return weight.detach() - moved
 
 
+@CLAIMS.checked(
+    "mlp/am-gm",
+    "By AM-GM, one may minimise the penalty σ_1 / |W|_F² in place of the bound.",
+    control={"scale": 0.5},
+)
 def check_am_gm(scale: float = 10.0) -> Finding:
     """Compare W = I with W = scale * I, in two dimensions and after one step."""
     penalties, targets = [], []
@@ -40,6 +46,12 @@ def check_am_gm(scale: float = 10.0) -> Finding:
     )
 
 
+@CLAIMS.checked(
+    "mlp/regulariser-gradient",
+    "If σ_1 is simple, the penalty's gradient is (|W|_F² u v' − 2 σ_1 W) / |W|_F⁴.",
+    control={"spectrum": (3.0, 3.0, 1.0)},
+    rests_on=Basis.PROOF,
+)
 def check_gradient(spectrum: tuple[float, ...] = (3.0, 2.0, 1.0)) -> Finding:
     """Compare the formula with central differences, on matrices with these singular values."""
     rng, errors, small = np.random.default_rng(0), [], 1e-5
@@ -61,6 +73,11 @@ def check_gradient(spectrum: tuple[float, ...] = (3.0, 2.0, 1.0)) -> Finding:
     )
 
 
+@CLAIMS.checked(
+    "mlp/normalised-update",
+    "Dividing the gradient by its squared norm keeps each step's length at most 1.",
+    control={"length": 1.0},
+)
 def check_normalised_update(length: float = 1e-3) -> Finding:
     gradient = torch.tensor([[0.6, 0.8]], dtype=torch.float64) * length
     printed, repaired = (
@@ -74,38 +91,11 @@ def check_normalised_update(length: float = 1e-3) -> Finding:
     )
 
 
-CLAIMS = [
-    Claim(
-        "mlp/am-gm",
-        "By AM-GM, one may minimise the penalty σ_1 / |W|_F² in place of the bound.",
-        "regulariser",
-        check_am_gm,
-        partial(check_am_gm, 0.5),
-        Basis.COUNTEREXAMPLE,
-    ),
-    Claim(
-        "mlp/regulariser-gradient",
-        "If σ_1 is simple, the penalty's gradient is (|W|_F² u v' − 2 σ_1 W) / |W|_F⁴.",
-        "regulariser",
-        check_gradient,
-        partial(check_gradient, (3.0, 3.0, 1.0)),
-        Basis.PROOF,
-    ),
-    Claim(
-        "mlp/normalised-update",
-        "Dividing the gradient by its squared norm keeps each step's length at most 1.",
-        "regulariser",
-        check_normalised_update,
-        partial(check_normalised_update, 1.0),
-        Basis.COUNTEREXAMPLE,
-    ),
-    Claim.by_argument(
-        "mlp/condition-number",
-        "Minimising the penalty is closely related to minimising the condition number.",
-        "regulariser",
-        Verdict.HOLDS,
-        "The remark is loose, and there is an exact sense in which it is right. At a fixed "
-        "spectral norm the two have the same minimisers, and a small condition number forces a "
-        "small penalty. The converse is false, so the two are not equivalent.",
-    ),
-]
+CLAIMS.argued(
+    "mlp/condition-number",
+    "Minimising the penalty is closely related to minimising the condition number.",
+    Verdict.HOLDS,
+    "The remark is loose, and there is an exact sense in which it is right. At a fixed "
+    "spectral norm the two have the same minimisers, and a small condition number forces a "
+    "small penalty. The converse is false, so the two are not equivalent.",
+)

@@ -1,7 +1,6 @@
 """The report's two sensitivities, and how far apart two runs' weights can end."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from genbounds.core.perceptron import gaussian_mlp, with_weights
 from genbounds.measure import spectral_norm
-from genbounds.papers.claim import Basis, Claim, Finding, judge, within
+from genbounds.papers.claim import Basis, Claims, Finding, judge, within
 from genbounds.papers.sensitivity.leave_one_out import train_leaving_out
 from genbounds.papers.sensitivity.perturbations import perturb_input, perturb_weights
 from genbounds.theory import Bound
@@ -19,6 +18,7 @@ from genbounds.theory.sensitivity import (
     printed_parameter_sensitivity,
 )
 
+CLAIMS = Claims("sensitivity", Basis.COUNTEREXAMPLE)
 SHEAR = [[1.0, 10.0], [0.0, 1.0]]
 
 
@@ -56,6 +56,11 @@ def _small_networks(*, widening: bool, leak: float) -> Iterator[tuple[nn.Module,
         yield gaussian_mlp(widths, rng, leak).double(), x
 
 
+@CLAIMS.checked(
+    "mlp/input-sensitivity",
+    "The product of the layers' largest eigenvalues bounds the response to the input.",
+    control={"matrix": [[1.0, 10.0], [10.0, 1.0]]},
+)
 def check_input_sensitivity(matrix: list[list[float]] = SHEAR) -> Finding:
     model = with_weights(matrix)
     stretch = perturb_input(model, torch.zeros(2).double(), 1.0, seed=0, rounds=30).response
@@ -72,6 +77,11 @@ def check_input_sensitivity(matrix: list[list[float]] = SHEAR) -> Finding:
     )
 
 
+@CLAIMS.checked(
+    "mlp/parameter-sensitivity",
+    "G and the relative changes of the weights bound the relative response to them.",
+    control={"narrowing": False},
+)
 def check_parameter_sensitivity(*, narrowing: bool = True) -> Finding:
     x, change = torch.tensor([7.0, 24.0]).double() / 25, torch.tensor([[0.0, 1.0]]).double()
     blind_spot = float(change @ x), *weight_bounds(with_weights([[1.0, 0.0]]), x, [change], 1.0)
@@ -106,6 +116,12 @@ def opposite_runs(steps: int, step_size: float) -> float:
     return (first - second) ** 2
 
 
+@CLAIMS.checked(
+    "mlp/weight-change",
+    "After K normalised steps, two runs' weights differ by at most K in squared norm.",
+    control={"step_size": 0.01},
+    chapter="sensitivity_bound",
+)
 def check_weight_change(steps: int = 50, step_size: float = 1.0) -> Finding:
     found = opposite_runs(steps, step_size)
     return Finding(
@@ -114,31 +130,3 @@ def check_weight_change(steps: int = 50, step_size: float = 1.0) -> Finding:
         f"What holds is (2ηK)² = {(2 * step_size * steps) ** 2:,.5g}, which is at most K only "
         "while K ≤ 1 / (4η²).",
     )
-
-
-CLAIMS = [
-    Claim(
-        "mlp/input-sensitivity",
-        "The product of the layers' largest eigenvalues bounds the response to the input.",
-        "sensitivity",
-        check_input_sensitivity,
-        partial(check_input_sensitivity, [[1.0, 10.0], [10.0, 1.0]]),
-        Basis.COUNTEREXAMPLE,
-    ),
-    Claim(
-        "mlp/parameter-sensitivity",
-        "G and the relative changes of the weights bound the relative response to them.",
-        "sensitivity",
-        check_parameter_sensitivity,
-        partial(check_parameter_sensitivity, narrowing=False),
-        Basis.COUNTEREXAMPLE,
-    ),
-    Claim(
-        "mlp/weight-change",
-        "After K normalised steps, two runs' weights differ by at most K in squared norm.",
-        "sensitivity_bound",
-        check_weight_change,
-        partial(check_weight_change, step_size=0.01),
-        Basis.COUNTEREXAMPLE,
-    ),
-]

@@ -1,15 +1,39 @@
 """The three bounds by other authors that the report's section 3 quotes."""
 
 import math
-from functools import partial
 
 import numpy as np
 from scipy import stats
 
-from genbounds.papers.claim import Basis, Claim, Finding, Verdict, judge, within
+from genbounds.papers.claim import Basis, Claims, Finding, Verdict, judge, within
 from genbounds.theory.classical import Margins, pac_bayes_margin_bound
 
+CLAIMS = Claims("bounds_side_by_side", Basis.COUNTEREXAMPLE)
 
+
+CLAIMS.argued(
+    "mlp/vc-bound",
+    "The gap in error is of order √(d log(m/d) / m), for a VC dimension d of order WL log W.",
+    Verdict.HOLDS,
+    "This is the classical bound, for two classes and the 0-1 loss. The chapter proves a form "
+    "with its constants, for any number of classes. The report's form hides a constant, so no "
+    "run could contradict it.",
+)
+CLAIMS.argued(
+    "mlp/covering-bound",
+    "Bartlett, Foster and Telgarsky's bound has the factor Σ ‖W‖_1 / ‖W‖_2 under its root.",
+    Verdict.CORRECTED,
+    "The quotation loses two exponents: the theorem has (Σ (‖W‖_1 / ‖W‖_2)^(2/3))³. For L "
+    "identity layers of size n, the printed factor is L n, and the theorem's is L³ n². We have "
+    "no counterexample to the smaller expression.",
+)
+
+
+@CLAIMS.checked(
+    "mlp/pac-bayes-bound",
+    "Neyshabur, Bhojanapalli and Srebro's bound holds with ln(dm/γ) as its confidence term.",
+    control={"delta": 0.05},
+)
 def check_pac_bayes(delta: float = 2.0**-1001) -> Finding:
     """Take the network x -> (x, -x) on x = +-1, where the labels are coin flips."""
     m = 1000
@@ -36,33 +60,3 @@ def check_pac_bayes(delta: float = 2.0**-1001) -> Finding:
         f"{gap:.2f}. The printed expression is {printed:.3f}, and tends to 0 with m. With δ put "
         f"back the bound is {repaired:.2f}. Also, h is the width, not the parameter count.",
     )
-
-
-CLAIMS = [
-    Claim.by_argument(
-        "mlp/vc-bound",
-        "The gap in error is of order √(d log(m/d) / m), for a VC dimension d of order WL log W.",
-        "bounds_side_by_side",
-        Verdict.HOLDS,
-        "This is the classical bound, for two classes and the 0-1 loss. The chapter proves a form "
-        "with its constants, for any number of classes. The report's form hides a constant, so no "
-        "run could contradict it.",
-    ),
-    Claim.by_argument(
-        "mlp/covering-bound",
-        "Bartlett, Foster and Telgarsky's bound has the factor Σ ‖W‖_1 / ‖W‖_2 under its root.",
-        "bounds_side_by_side",
-        Verdict.CORRECTED,
-        "The quotation loses two exponents: the theorem has (Σ (‖W‖_1 / ‖W‖_2)^(2/3))³. For L "
-        "identity layers of size n, the printed factor is L n, and the theorem's is L³ n². We have "
-        "no counterexample to the smaller expression.",
-    ),
-    Claim(
-        "mlp/pac-bayes-bound",
-        "Neyshabur, Bhojanapalli and Srebro's bound holds with ln(dm/γ) as its confidence term.",
-        "bounds_side_by_side",
-        check_pac_bayes,
-        partial(check_pac_bayes, 0.05),
-        Basis.COUNTEREXAMPLE,
-    ),
-]

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from genbounds.experiments.record import Result, load_record
-from genbounds.papers.claim import Basis, Claim, Finding, Verdict, judge_experiment
+from genbounds.papers.claim import Basis, Claims, Finding, Verdict, judge_experiment
 from genbounds.papers.sensitivity.claims.experiments import as_coded, over_seeds, over_thresholds
 from genbounds.papers.sensitivity.readings import (
     EARLY_STEPS,
@@ -20,6 +20,7 @@ from genbounds.papers.sensitivity.readings import (
     span,
 )
 
+CLAIMS = Claims("term_5", Basis.EXPERIMENT)
 NEARBY = 50  # steps by which a landmark may come after the report's
 REPORTED_STEP = {1: 153, 2: 179}  # by experiment
 RISE_THRESHOLDS = (0.005, 0.01, 0.02, 0.03, 0.04, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0, 2.0)
@@ -51,6 +52,32 @@ def _when(steps: Sequence[float]) -> str:
     return "never levels off" if min(steps) == math.inf else f"is level by step {span(steps)}"
 
 
+def plateau_robustness(experiment: int) -> str:
+    runs = _runs(experiment)
+    check = partial(check_plateau, experiment, runs)
+    return (
+        "As the allowance after the report's step moves, the verdict is "
+        f"{over_thresholds(check, nearby=_ALLOWANCES)} steps. As the share of its early change "
+        f"that counts as level moves, it is {over_thresholds(check, '.0%', share=_SHARES)}. As the "
+        f"window moves, it is {over_thresholds(check, window=_WINDOWS)} steps. "
+        + over_seeds(check(), (check_plateau(experiment, [run]) for run in runs))
+    )
+
+
+@CLAIMS.checked(
+    "mlp/figure-4-picture",
+    "In Experiment 1, the slope of term 5 squared has levelled off by about step 153.",
+    given={"experiment": 1},
+    control={"experiment": 2},
+    robustness=partial(plateau_robustness, 1),
+)
+@CLAIMS.checked(
+    "mlp/figure-9-picture",
+    "The same happens in the larger network of Experiment 2, near step 179.",
+    given={"experiment": 2},
+    control={"experiment": 1},
+    robustness=partial(plateau_robustness, 2),
+)
 def check_plateau(
     experiment: int,
     runs: list[Result] | None = None,
@@ -74,47 +101,18 @@ def check_plateau(
     )
 
 
-def plateau_robustness(experiment: int) -> str:
-    check = partial(check_plateau, experiment)
-    runs = _runs(experiment)
-    return (
-        "As the allowance after the report's step moves, the verdict is "
-        f"{over_thresholds(lambda nearby: check(runs, nearby=nearby), _ALLOWANCES)} steps. As the "
-        "share of its early change that counts as level moves, it is "
-        f"{over_thresholds(lambda share: check(runs, share=share), _SHARES, '.0%')}. As the "
-        "window moves, it is "
-        f"{over_thresholds(lambda window: check(runs, window=window), _WINDOWS)} steps. "
-        + over_seeds(check(runs), (check([run]) for run in runs))
-    )
-
-
-def check_slope(
-    runs: list[Result] | None = None,
-    *,
-    calm: list[Result] | None = None,
-    nearby: float = NEARBY,
-    share: float = 0.9,
-) -> Finding:
-    """A mark of overfitting must show in `runs`, which overfit, and not in `calm`, which do not."""
-    runs, calm, step = runs or _runs(1), calm or _runs(3), REPORTED_STEP[1]
-    marked, unmarked = _level_steps(runs, share), _level_steps(calm, share)
-    still = _level_steps([frozen(run) for run in runs], share)
-    tells = [max(a) <= step + nearby < min(b) for a, b in zip(marked, unmarked, strict=True)]
-    return Finding(
-        judge_experiment(any(tells)),
-        f"With term 3 as printed, the slope levels off at step {span(marked[0])} in Experiment 1, "
-        f"which overfits, and at step {span(unmarked[0])} in the report's own control, Experiment "
-        f"3, which does not. With frozen weights it does so at step {span(still[0])}. As coded, "
-        f"the three are {span(marked[1])}, {span(unmarked[1])} and {span(still[1])}. The test was "
-        f"whether, in either form, only the runs that overfit are level by step {step + nearby:g}.",
-    )
+def _never_level() -> Result:
+    """A made-up run in which the slope of term 5 squared grows steadily."""
+    steps = np.arange(301)
+    norms = {"norms_spectral": 1.0 + steps**2, "norms_frobenius": np.full(301, 1e6)}
+    return Result({}, {"norms_steps": steps, **norms})
 
 
 def slope_robustness() -> str:
     runs, calm = _runs(1), _runs(3)
-    check, step = partial(check_slope, runs, calm=calm), REPORTED_STEP[1]
-    deadlines = over_thresholds(lambda last: check(nearby=last - step), range(25, 251, 25))
-    shares = over_thresholds(lambda share: check(share=share), _SHARES, ".0%")
+    check = partial(check_slope, runs, calm=calm)
+    deadlines = over_thresholds(check, deadline=range(25, 251, 25))
+    shares = over_thresholds(check, ".0%", share=_SHARES)
     alone = (check_slope([run], calm=[other]) for run, other in zip(runs, calm, strict=False))
     return (
         f"As that step moves, the verdict is {deadlines}. As the share of its early change that "
@@ -122,11 +120,33 @@ def slope_robustness() -> str:
     )
 
 
-def _never_level() -> Result:
-    """A made-up run in which the slope of term 5 squared grows steadily."""
-    steps = np.arange(301)
-    norms = {"norms_spectral": 1.0 + steps**2, "norms_frobenius": np.full(301, 1e6)}
-    return Result({}, {"norms_steps": steps, **norms})
+@CLAIMS.checked(
+    "mlp/term-5-slope",
+    "The level slope goes with the start of overfitting, and a network that does not overfit "
+    "behaves very differently.",
+    control={"calm": [_never_level()]},
+    robustness=slope_robustness,
+)
+def check_slope(
+    runs: list[Result] | None = None,
+    *,
+    calm: list[Result] | None = None,
+    deadline: float = REPORTED_STEP[1] + NEARBY,
+    share: float = 0.9,
+) -> Finding:
+    """A mark of overfitting must show in `runs`, which overfit, and not in `calm`, which do not."""
+    runs, calm = runs or _runs(1), calm or _runs(3)
+    marked, unmarked = _level_steps(runs, share), _level_steps(calm, share)
+    still = _level_steps([frozen(run) for run in runs], share)
+    tells = [max(a) <= deadline < min(b) for a, b in zip(marked, unmarked, strict=True)]
+    return Finding(
+        judge_experiment(any(tells)),
+        f"With term 3 as printed, the slope levels off at step {span(marked[0])} in Experiment 1, "
+        f"which overfits, and at step {span(unmarked[0])} in the report's own control, Experiment "
+        f"3, which does not. With frozen weights it does so at step {span(still[0])}. As coded, "
+        f"the three are {span(marked[1])}, {span(unmarked[1])} and {span(still[1])}. The test was "
+        f"whether, in either form, only the runs that overfit are level by step {deadline:g}.",
+    )
 
 
 def _compared(comparison: str) -> list[Result]:
@@ -135,6 +155,35 @@ def _compared(comparison: str) -> list[Result]:
     return [run for experiment in (1, 2, 3) for run in _runs(experiment)]
 
 
+def curvature_robustness(comparison: str) -> str:
+    runs = _compared(comparison)
+    limits = [limit for limit in RISE_THRESHOLDS if limit < max(map(rise, runs))]
+    check = partial(check_curvature, runs)
+    coded = over_thresholds(check, threshold=limits)
+    printed = over_thresholds(partial(check, squared=True), threshold=limits)
+    seeds = {run.spec["seed"] for run in runs if rise(run) > OVERFIT_RISE}
+    alone = (check_curvature([run for run in runs if run.spec["seed"] == seed]) for seed in seeds)
+    return (
+        f"As that threshold moves, the verdict is {coded}. With term 3 as printed and not as "
+        f"coded, it is {printed}. {over_seeds(check(), alone)}"
+    )
+
+
+@CLAIMS.checked(
+    "mlp/figure-6-picture",
+    "Term 5 squared is curved in the two experiments that overfit, and nearly straight in the "
+    "one that does not.",
+    given={"comparison": SENSITIVITY},
+    control={"comparison": CONTROLLED},
+    robustness=partial(curvature_robustness, SENSITIVITY),
+)
+@CLAIMS.checked(
+    "mlp/term-5-curvature",
+    "This suggests that term 5 is curved when a network overfits, and might be straight when "
+    "it does not.",
+    control={"comparison": SENSITIVITY},
+    robustness=partial(curvature_robustness, CONTROLLED),
+)
 def check_curvature(
     runs: list[Result] | None = None,
     *,
@@ -157,69 +206,3 @@ def check_curvature(
         f"the pairs; the test asked for all. A run overfits if its test loss ends more than "
         f"{threshold:g} above its lowest value.",
     )
-
-
-def curvature_robustness(comparison: str) -> str:
-    runs = _compared(comparison)
-    limits = [limit for limit in RISE_THRESHOLDS if limit < max(map(rise, runs))]
-    check = partial(check_curvature, runs)
-    coded = over_thresholds(lambda limit: check(threshold=limit), limits)
-    printed = over_thresholds(lambda limit: check(threshold=limit, squared=True), limits)
-    seeds = {run.spec["seed"] for run in runs if rise(run) > OVERFIT_RISE}
-    alone = (check_curvature([run for run in runs if run.spec["seed"] == seed]) for seed in seeds)
-    return (
-        f"As that threshold moves, the verdict is {coded}. With term 3 as printed and not as "
-        f"coded, it is {printed}. {over_seeds(check(), alone)}"
-    )
-
-
-CLAIMS = [
-    Claim(
-        "mlp/figure-4-picture",
-        "In Experiment 1, the slope of term 5 squared has levelled off by about step 153.",
-        "term_5",
-        partial(check_plateau, 1),
-        partial(check_plateau, 2),
-        Basis.EXPERIMENT,
-        partial(plateau_robustness, 1),
-    ),
-    Claim(
-        "mlp/figure-9-picture",
-        "The same happens in the larger network of Experiment 2, near step 179.",
-        "term_5",
-        partial(check_plateau, 2),
-        partial(check_plateau, 1),
-        Basis.EXPERIMENT,
-        partial(plateau_robustness, 2),
-    ),
-    Claim(
-        "mlp/term-5-slope",
-        "The level slope goes with the start of overfitting, and a network that does not overfit "
-        "behaves very differently.",
-        "term_5",
-        check_slope,
-        partial(check_slope, calm=[_never_level()]),
-        Basis.EXPERIMENT,
-        slope_robustness,
-    ),
-    Claim(
-        "mlp/figure-6-picture",
-        "Term 5 squared is curved in the two experiments that overfit, and nearly straight in the "
-        "one that does not.",
-        "term_5",
-        partial(check_curvature, comparison=SENSITIVITY),
-        partial(check_curvature, comparison=CONTROLLED),
-        Basis.EXPERIMENT,
-        partial(curvature_robustness, SENSITIVITY),
-    ),
-    Claim(
-        "mlp/term-5-curvature",
-        "This suggests that term 5 is curved when a network overfits, and might be straight when "
-        "it does not.",
-        "term_5",
-        check_curvature,
-        partial(check_curvature, comparison=SENSITIVITY),
-        Basis.EXPERIMENT,
-        partial(curvature_robustness, CONTROLLED),
-    ),
-]

@@ -1,15 +1,17 @@
 """The report's Theorem 1, and the two arguments of its appendix."""
 
 import math
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from genbounds.papers.claim import Basis, Claim, Finding, judge, within
+from genbounds.papers.claim import Basis, Claims, Finding, judge, within
 from genbounds.theory.sensitivity import log_constant_g
 from genbounds.theory.sensitivity_bound import Theorem1
+
+CLAIMS = Claims("leave_one_out", Basis.COUNTEREXAMPLE)
 
 
 class Memoriser(NamedTuple):
@@ -50,6 +52,12 @@ def memorise(m: int, *, steps: int | None = None, delta: float = 0.1, seed: int 
     return Memoriser(0.5 - training, float(abs(w).max()), theorem)
 
 
+@CLAIMS.checked(
+    "mlp/theorem-1",
+    "For a fixed data set, the gap is of order the square root of (T_4 + √(T_3 − 1)) / (2mδ).",
+    control={"steps": 1},
+    chapter="sensitivity_bound",
+)
 def check_rate(*, appendix: bool = False, steps: int | None = None) -> Finding:
     """Give the rate every constant that the proof names, and compare it with the gap."""
     small, large = (memorise(m, steps=steps) for m in (1000, 100_000))
@@ -74,6 +82,11 @@ def least_squares_changes(x: NDArray[np.float64], y: NDArray[np.float64]) -> tup
     return float(abs(full[-1] - fewer[-1])), float(abs(full.mean() - fewer[:-1].mean()))
 
 
+@CLAIMS.checked(
+    "mlp/appendix-11.1",
+    "Removing an example changes its own loss by no more than it changes the sample's.",
+    control={"second": (1.0, 0.0)},
+)
 def check_appendix_11_1(second: tuple[float, float] = (0.0, 1.0)) -> Finding:
     pointwise, whole = least_squares_changes(np.array([(1.0, 0.0), second]), np.ones(2))
     return Finding(
@@ -84,29 +97,10 @@ def check_appendix_11_1(second: tuple[float, float] = (0.0, 1.0)) -> Finding:
     )
 
 
-CLAIMS = [
-    Claim(
-        "mlp/theorem-1",
-        "For a fixed data set, the gap is of order the square root of (T_4 + √(T_3 − 1)) / (2mδ).",
-        "sensitivity_bound",
-        check_rate,
-        partial(check_rate, steps=1),
-        Basis.COUNTEREXAMPLE,
-    ),
-    Claim(
-        "mlp/appendix-11.1",
-        "Removing an example changes its own loss by no more than it changes the sample's.",
-        "leave_one_out",
-        check_appendix_11_1,
-        partial(check_appendix_11_1, (1.0, 0.0)),
-        Basis.COUNTEREXAMPLE,
-    ),
-    Claim(
-        "mlp/appendix-11.2",
-        "By parameter sensitivity alone, the gap is of order T_3^(1/4) / √(2mδ).",
-        "leave_one_out",
-        partial(check_rate, appendix=True),
-        partial(check_rate, appendix=True, steps=1),
-        Basis.COUNTEREXAMPLE,
-    ),
-]
+@CLAIMS.checked(
+    "mlp/appendix-11.2",
+    "By parameter sensitivity alone, the gap is of order T_3^(1/4) / √(2mδ).",
+    control={"steps": 1},
+)
+def check_appendix_11_2(steps: int | None = None) -> Finding:
+    return check_rate(appendix=True, steps=steps)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from genbounds.papers.claim import Basis, Claim, Finding, Verdict, judge, judge_proof, within
+from genbounds.papers.claim import Basis, Claims, Finding, Verdict, judge, judge_proof, within
 from genbounds.papers.stability.claims.recursion import worst_case_distances
 from genbounds.papers.stability.claims.two_class import (
     Array,
@@ -17,6 +17,7 @@ from genbounds.papers.stability.claims.two_class import (
 from genbounds.theory import step_sizes
 from genbounds.theory.second_moment import descent_budget, mean_gradient_sq, second_moment_stability
 
+CLAIMS = Claims("second_moment", Basis.COUNTEREXAMPLE)
 Weights = tuple[float, float, float]
 # Theorem C.5's proof sets aside weights that are zero or equal, so these are neither.
 _BREAKING = ((1.0, 1.1, 1.2), (1.0, -1.1, 1.2), (0.5, 0.6, 0.7))
@@ -46,6 +47,12 @@ class Quadratic(NamedTuple):
         return full, full + self.constants["noise"]
 
 
+@CLAIMS.checked(
+    "relu/theorem-C.1",
+    "For one epoch, the change of loss obeys equation 8, which has the gradients' root mean "
+    "square in place of their maximum.",
+    control={"m": 100, "alpha0": 0.01},
+)
 def check_theorem_c1(m: int = 5, alpha0: float = 0.25) -> Finding:
     true = worst_case_distances(step_sizes("slow", alpha0=alpha0, m=m), 1.0).mean()
     bound = partial(
@@ -60,6 +67,29 @@ def check_theorem_c1(m: int = 5, alpha0: float = 0.25) -> Finding:
     )
 
 
+CLAIMS.argued(
+    "relu/theorem-C.2",
+    "The inequality of Theorem 5.1 holds for one epoch with the β of Theorem C.1.",
+    Verdict.UNPROVED,
+    "Its proof is that of Theorem 5.1 with Theorem C.1 in place of Theorem 4.3, so it has the "
+    "same three gaps. The lost factor 2 goes into c. As there, the inequality is true with a c "
+    "that counts the weights, and unproved with the c of Theorem 3.2.",
+)
+CLAIMS.argued(
+    "relu/assumption-P1",
+    "The mean squared gradient is at most M + M_G times the squared mean gradient.",
+    Verdict.HOLDS,
+    "An assumption, fairly quoted. Bounded gradients meet it with M = L_S² and M_G = 0, so it "
+    "helps only where a smaller M is known.",
+)
+
+
+@CLAIMS.checked(
+    "relu/theorem-C.3",
+    "Under P1, the step-weighted sum of the examples' squared gradients is at most twice the "
+    "initial excess loss, plus K M Σ α².",
+    control={"problem": Quadratic(1, 0, 1)},  # all examples agree
+)
 def check_theorem_c3(problem: Quadratic = Quadratic(1, 1, 0)) -> Finding:  # noqa: B008
     steps = step_sizes("inverse", alpha0=0.1, m=2)
     full, per_example = (float(steps @ values) for values in problem.gradient_sq(steps))
@@ -73,6 +103,11 @@ def check_theorem_c3(problem: Quadratic = Quadratic(1, 1, 0)) -> Finding:  # noq
     )
 
 
+@CLAIMS.checked(
+    "relu/corollary-C.4",
+    "Under P1, the second moment of the gradients met in one epoch obeys equation 12.",
+    control={"alpha0": 0.1},  # the first step lands on the minimum
+)
 def check_corollary_c4(alpha0: float = 1e-3) -> Finding:
     problem, steps = Quadratic(10, 0, 1), step_sizes("inverse", alpha0=alpha0, m=10)
     true = float(problem.gradient_sq(steps)[1].mean())
@@ -119,6 +154,11 @@ def theorem_c5_steps(weights: Sequence[Weights] = _BREAKING) -> dict[str, tuple[
     }
 
 
+@CLAIMS.checked(
+    "relu/theorem-C.5",
+    "On a two-class problem in the plane, the gradients' second moment obeys equation 13.",
+    control={"weights": [(1.9, -1.0, 1.2)] * 3},
+)
 def check_theorem_c5(weights: Sequence[Weights] = _BREAKING) -> Finding:
     steps = theorem_c5_steps(weights)
     broken = [f"{name} ({a:g} ≤ {b:g})" for name, (a, b) in steps.items() if not within(a, b)]
@@ -129,59 +169,3 @@ def check_theorem_c5(weights: Sequence[Weights] = _BREAKING) -> Finding:
         f"and some do for every B. The proof relies on Corollary C.4 as printed, and would need "
         f"{', '.join(broken)}. The chapter proves a replacement.",
     )
-
-
-_CHAPTER = "second_moment"
-CLAIMS = [
-    Claim(
-        "relu/theorem-C.1",
-        "For one epoch, the change of loss obeys equation 8, which has the gradients' root mean "
-        "square in place of their maximum.",
-        _CHAPTER,
-        check_theorem_c1,
-        control=partial(check_theorem_c1, m=100, alpha0=0.01),
-        rests_on=Basis.COUNTEREXAMPLE,
-    ),
-    Claim.by_argument(
-        "relu/theorem-C.2",
-        "The inequality of Theorem 5.1 holds for one epoch with the β of Theorem C.1.",
-        _CHAPTER,
-        Verdict.UNPROVED,
-        "Its proof is that of Theorem 5.1 with Theorem C.1 in place of Theorem 4.3, so it has the "
-        "same three gaps. The lost factor 2 goes into c. As there, the inequality is true with a c "
-        "that counts the weights, and unproved with the c of Theorem 3.2.",
-    ),
-    Claim.by_argument(
-        "relu/assumption-P1",
-        "The mean squared gradient is at most M + M_G times the squared mean gradient.",
-        _CHAPTER,
-        Verdict.HOLDS,
-        "An assumption, fairly quoted. Bounded gradients meet it with M = L_S² and M_G = 0, so it "
-        "helps only where a smaller M is known.",
-    ),
-    Claim(
-        "relu/theorem-C.3",
-        "Under P1, the step-weighted sum of the examples' squared gradients is at most twice the "
-        "initial excess loss, plus K M Σ α².",
-        _CHAPTER,
-        check_theorem_c3,
-        control=partial(check_theorem_c3, problem=Quadratic(1, 0, 1)),  # all examples agree
-        rests_on=Basis.COUNTEREXAMPLE,
-    ),
-    Claim(
-        "relu/corollary-C.4",
-        "Under P1, the second moment of the gradients met in one epoch obeys equation 12.",
-        _CHAPTER,
-        check_corollary_c4,
-        control=partial(check_corollary_c4, alpha0=0.1),  # the first step lands on the minimum
-        rests_on=Basis.COUNTEREXAMPLE,
-    ),
-    Claim(
-        "relu/theorem-C.5",
-        "On a two-class problem in the plane, the gradients' second moment obeys equation 13.",
-        _CHAPTER,
-        check_theorem_c5,
-        control=partial(check_theorem_c5, weights=[(1.9, -1.0, 1.2)] * 3),
-        rests_on=Basis.COUNTEREXAMPLE,
-    ),
-]

@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.stats import binom
 
-from genbounds.papers.claim import Basis, Claim, Finding, judge, within
+from genbounds.papers.claim import Basis, Claims, Finding, judge, within
 from genbounds.theory import concentration
+
+CLAIMS = Claims("mcdiarmid", Basis.COUNTEREXAMPLE)
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,6 @@ class Cliff:
     m: int = 400
     threshold: int = 216
     jump: float = 1.0
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.threshold <= self.m:
-            raise ValueError(f"threshold must be between 1 and m = {self.m}, not {self.threshold}")
 
     def __call__(self, ones: ArrayLike) -> NDArray[np.float64]:
         count = np.asarray(ones)
@@ -78,6 +75,12 @@ class Cliff:
         return {name: float(bound) for name, bound in bounds.items()}
 
 
+@CLAIMS.checked(
+    "relu/lemma-A.2",
+    "McDiarmid's inequality survives differences that exceed β with probability η, at the "
+    "price of β + Mη in the exponent and an added η.",
+    control={"cliff": Cliff(jump=0.0)},  # no cliff, so η = 0
+)
 def check_lemma_a2(cliff: Cliff = Cliff()) -> Finding:
     deviation = math.nextafter(float(cliff(cliff.threshold)) - cliff.mean, 0)
     tail, bounds = cliff.tail(deviation), cliff.bounds(deviation)
@@ -88,16 +91,3 @@ def check_lemma_a2(cliff: Cliff = Cliff()) -> Finding:
         f"Combes's own statement allows {bounds['Combes']:.4f}. The paper uses only η = 0, where "
         "the lemma is true.",
     )
-
-
-CLAIMS = [
-    Claim(
-        "relu/lemma-A.2",
-        "McDiarmid's inequality survives differences that exceed β with probability η, at the "
-        "price of β + Mη in the exponent and an added η.",
-        "mcdiarmid",
-        check_lemma_a2,
-        control=partial(check_lemma_a2, Cliff(jump=0.0)),  # no cliff, so η = 0
-        rests_on=Basis.COUNTEREXAMPLE,
-    )
-]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from genbounds.experiments.record import Record, load_record
 from genbounds.experiments.statistics import Interval, interval
-from genbounds.papers.claim import Basis, Claim, Finding, Verdict, judge_experiment
+from genbounds.papers.claim import Basis, Claims, Finding, Verdict, judge_experiment
 from genbounds.papers.stability.readings import (
     crossed_interval,
     figure_2_bound,
@@ -19,6 +19,7 @@ from genbounds.papers.stability.readings import (
 )
 from genbounds.theory import rho
 
+CLAIMS = Claims("gap_and_labels", Basis.EXPERIMENT)
 # L_S and K_S, quoted from the paper's section 5.1.1.
 PAPER_CONSTANTS = {"mnist": (8.1174, 58.185), "fashion-mnist": (12.5737, 102.7096)}
 PLATEAU = 0.9  # the share of its final value that a running maximum must have at half time
@@ -48,19 +49,37 @@ def _disagreement(record: Record) -> float:
     return float(np.abs(np.array(ratios) - 1).max())
 
 
-def _judge_experiment_1(record: Record, plateau: float = PLATEAU) -> Verdict:
+def _judge_experiment_1(record: Record) -> Verdict:
     spec = record.runs[0].spec
     small = spec["alpha0"] * largest_norms(record)[1] <= rho(m=spec["m"], epochs=spec["epochs"])
-    if not small or _half_time_share(record) < plateau:
+    if not small or _half_time_share(record) < PLATEAU:
         return Verdict.NOT_REPRODUCED
     return Verdict.REPRODUCED if _disagreement(record) <= AGREEMENT else Verdict.INCONCLUSIVE
 
 
-def check_experiment_1(plateau: float = PLATEAU, *, schedule: str = "inverse") -> Finding:
+def robustness_of_experiment_1() -> str:
+    record = load_record("experiment-1")
+    return (
+        f"A maximum must have {PLATEAU:.0%} of its final value at half time; asking for more than "
+        f"{_half_time_share(record):.1%} would give not-reproduced. The constants must be within "
+        f"{AGREEMENT:.0%} of the paper's; allowing {_disagreement(record):.0%} would give "
+        f"reproduced. {_without_each_seed(record, _judge_experiment_1)}"
+    )
+
+
+@CLAIMS.checked(
+    "relu/experiment-1",
+    "Along training, the largest gradient and Hessian norms level off at the stated values, "
+    "low enough for α0 ≤ ρ / K_S.",
+    control={"schedule": "constant"},  # runs that learn
+    robustness=robustness_of_experiment_1,
+    chapter="training_constants",
+)
+def check_experiment_1(schedule: str = "inverse") -> Finding:
     """Judge the runs with this schedule. The paper's is alpha0 / t."""
     name = "experiment-1" if schedule == "inverse" else "experiment-1-settings"
     record = load_record(name).where(schedule=schedule)
-    verdict, notes = _judge_experiment_1(record, plateau), []
+    verdict, notes = _judge_experiment_1(record), []
     for name, group in record.by("dataset").items():
         ours, theirs = largest_norms(group), PAPER_CONSTANTS[name]
         notes.append(
@@ -77,16 +96,6 @@ def check_experiment_1(plateau: float = PLATEAU, *, schedule: str = "inverse") -
     )
 
 
-def robustness_of_experiment_1() -> str:
-    record = load_record("experiment-1")
-    return (
-        f"A maximum must have {PLATEAU:.0%} of its final value at half time; asking for more than "
-        f"{_half_time_share(record):.1%} would give not-reproduced. The constants must be within "
-        f"{AGREEMENT:.0%} of the paper's; allowing {_disagreement(record):.0%} would give "
-        f"reproduced. {_without_each_seed(record, _judge_experiment_1)}"
-    )
-
-
 def _figure_2(record: Record) -> dict[str, tuple[list[float], list[Interval]]]:
     """Return each data set's bounds with c = 1, and its absolute gaps, by rising sample size."""
     curves = {}
@@ -97,10 +106,10 @@ def _figure_2(record: Record) -> dict[str, tuple[list[float], list[Interval]]]:
     return curves
 
 
-def _judge_figure_2(record: Record, constant: float = 1.0) -> Verdict:
+def _judge_figure_2(record: Record) -> Verdict:
     return judge_experiment(
         all(
-            all(gap.high <= constant * bound for gap, bound in zip(gaps, bounds, strict=True))
+            all(gap.high <= bound for gap, bound in zip(gaps, bounds, strict=True))
             and bounds[-1] < bounds[0]
             and gaps[-1].mean < gaps[0].mean
             for bounds, gaps in _figure_2(record).values()
@@ -108,10 +117,10 @@ def _judge_figure_2(record: Record, constant: float = 1.0) -> Verdict:
     )
 
 
-def _describe_figure_2(record: Record, constant: float = 1.0) -> str:
+def _describe_figure_2(record: Record) -> str:
     sizes = list(record.by("m"))
     return f"as m goes from {sizes[0]} to {sizes[-1]:,}, " + "; ".join(
-        f"on {name} the bound goes from {constant * bounds[0]:.2g} to {constant * bounds[-1]:.2g} "
+        f"on {name} the bound goes from {bounds[0]:.2g} to {bounds[-1]:.2g} "
         f"and the gap from {gaps[0].mean:.2g} to {gaps[-1].mean:.2g}"
         for name, (bounds, gaps) in _figure_2(record).items()
     )
@@ -129,12 +138,18 @@ def _figure_2_margins(study: str, judge: Callable[[Record], Verdict]) -> str:
     )
 
 
-def check_experiment_2(constant: float = 1.0, *, schedule: str = "inverse") -> Finding:
-    """Judge the runs with this schedule, taking `constant` for the theorem's unknown c."""
+@CLAIMS.checked(
+    "relu/experiment-2",
+    "The bound lies above the measured gap, and both fall as m grows.",
+    control={"schedule": "constant"},
+    robustness=partial(_figure_2_margins, "experiment-2", _judge_figure_2),
+)
+def check_experiment_2(schedule: str = "inverse") -> Finding:
+    """Judge the runs with this schedule, taking 1 for the theorem's unknown c."""
     record = load_record("experiment-2").where(schedule=schedule)
     return Finding(
-        _judge_figure_2(record, constant),
-        f"With the unknown c set to {constant:g}, {_describe_figure_2(record, constant)}. The "
+        _judge_figure_2(record),
+        f"With the unknown c set to 1, {_describe_figure_2(record)}. The "
         f"networks' mean accuracy is {record['accuracy'][:, -1].mean():.0%}.",
     )
 
@@ -145,6 +160,12 @@ def _judge_against(others: Record) -> Verdict:
     return Verdict.INCONCLUSIVE if same else Verdict.REPRODUCED
 
 
+@CLAIMS.checked(
+    "relu/experiment-2-evidence",
+    "That the bound falls along with the gap validates the reasoning behind it.",
+    control={"record": "experiment-2", "schedule": "constant"},
+    robustness=partial(_figure_2_margins, "experiment-2-untrained", _judge_against),
+)
 def check_experiment_2_evidence(
     record: str = "experiment-2-untrained", schedule: str = "inverse"
 ) -> Finding:
@@ -192,10 +213,6 @@ def _slope_margins(measurement: str) -> str:
     )
 
 
-def check_experiment_3(swap_labels: bool = False) -> Finding:
-    return _check_slopes("Averaged over test sets of 50 images", "set_lipschitz", swap_labels)
-
-
 def robustness_of_experiment_3() -> str:
     random, true = _both_slopes("set_lipschitz")
     alone = (_judge_slopes(interval(a), interval(b)) for a, b in zip(random.T, true.T, strict=True))
@@ -205,59 +222,24 @@ def robustness_of_experiment_3() -> str:
     )
 
 
+@CLAIMS.checked(
+    "relu/experiment-3",
+    "The largest gradient on 50 test images grows with m on random labels, and falls on true ones.",
+    control={"swap_labels": True},
+    robustness=robustness_of_experiment_3,
+)
+def check_experiment_3(swap_labels: bool = False) -> Finding:
+    return _check_slopes("Averaged over test sets of 50 images", "set_lipschitz", swap_labels)
+
+
+@CLAIMS.checked(
+    "relu/experiment-3-supremum",
+    "The picture carries over from 50 test images to all of them: the largest gradient grows "
+    "on random labels, and falls on true ones.",
+    control={"measurement": "mean_gradient"},
+    robustness=partial(_slope_margins, "test_lipschitz"),
+)
 def check_experiment_3_supremum(measurement: str = "test_lipschitz") -> Finding:
     found = _check_slopes("On all test images of the two digits", measurement, False)
     caution = "Such maxima only bound the supremum L_g from below, so its trend is not settled."
     return Finding(found.verdict, f"{found.evidence} {caution}")
-
-
-CLAIMS = [
-    Claim(
-        "relu/experiment-1",
-        "Along training, the largest gradient and Hessian norms level off at the stated values, "
-        "low enough for α0 ≤ ρ / K_S.",
-        "training_constants",
-        check_experiment_1,
-        control=partial(check_experiment_1, schedule="constant"),  # runs that learn
-        rests_on=Basis.EXPERIMENT,
-        robustness=robustness_of_experiment_1,
-    ),
-    Claim(
-        "relu/experiment-2",
-        "The bound lies above the measured gap, and both fall as m grows.",
-        "gap_and_labels",
-        check_experiment_2,
-        control=partial(check_experiment_2, schedule="constant"),
-        rests_on=Basis.EXPERIMENT,
-        robustness=partial(_figure_2_margins, "experiment-2", _judge_figure_2),
-    ),
-    Claim(
-        "relu/experiment-2-evidence",
-        "That the bound falls along with the gap validates the reasoning behind it.",
-        "gap_and_labels",
-        check_experiment_2_evidence,
-        control=partial(check_experiment_2_evidence, record="experiment-2", schedule="constant"),
-        rests_on=Basis.EXPERIMENT,
-        robustness=partial(_figure_2_margins, "experiment-2-untrained", _judge_against),
-    ),
-    Claim(
-        "relu/experiment-3",
-        "The largest gradient on 50 test images grows with m on random labels, and falls on true "
-        "ones.",
-        "gap_and_labels",
-        check_experiment_3,
-        control=partial(check_experiment_3, swap_labels=True),
-        rests_on=Basis.EXPERIMENT,
-        robustness=robustness_of_experiment_3,
-    ),
-    Claim(
-        "relu/experiment-3-supremum",
-        "The picture carries over from 50 test images to all of them: the largest gradient grows "
-        "on random labels, and falls on true ones.",
-        "gap_and_labels",
-        check_experiment_3_supremum,
-        control=partial(check_experiment_3_supremum, measurement="mean_gradient"),
-        rests_on=Basis.EXPERIMENT,
-        robustness=partial(_slope_margins, "test_lipschitz"),
-    ),
-]

@@ -12,8 +12,10 @@ from genbounds.core.autodiff import flat_gradient
 from genbounds.core.kinks import gates, kink_distances, pre_activations, safe_radius
 from genbounds.core.losses import SquaredLoss
 from genbounds.core.perceptron import mlp, with_weights
-from genbounds.papers.claim import Basis, Claim, Finding, judge
+from genbounds.papers.claim import Basis, Claims, Finding, judge
 from genbounds.papers.stability.polynomials import base_polynomial, equation_19
+
+CLAIMS = Claims("relu_measure_zero", Basis.COUNTEREXAMPLE)
 
 
 def moved(model: nn.Module, change: Tensor) -> nn.Module:
@@ -35,6 +37,12 @@ def gradient_jumps(model: nn.Module, x: Tensor, radius: float, seed: int = 0) ->
     return torch.stack([(gradient(first, x=z) - gradient(second, x=z)).norm() for z in x[:, None]])
 
 
+@CLAIMS.checked(
+    "relu/equation-19",
+    "Setting some weights to 0 and others to 1 turns the network's polynomial into a multiple "
+    "of any one neuron's.",
+    control={"layers": (3,)},  # the output has no outgoing weights
+)
 def check_equation_19(layers: tuple[int, ...] = (1, 2)) -> Finding:
     widths = [2, 2, 3, 1]
     neurons = [(layer, k + 1) for layer in layers for k in range(widths[layer])]
@@ -55,6 +63,12 @@ def check_equation_19(layers: tuple[int, ...] = (1, 2)) -> Finding:
     )
 
 
+@CLAIMS.checked(
+    "relu/observation-D.1",
+    "If no pre-activation is zero, the gates stay as they are in a ball around the weights.",
+    control={"on_kink": True},
+    rests_on=Basis.PROOF,
+)
 def check_observation_d1(on_kink: bool = False) -> Finding:
     trials = switched = 0
     generator = torch.Generator().manual_seed(0)
@@ -83,6 +97,12 @@ def check_observation_d1(on_kink: bool = False) -> Finding:
     )
 
 
+@CLAIMS.checked(
+    "relu/theorem-5.2",
+    "For every w, the loss of a ReLU network is locally Lipschitz and locally smooth in w at "
+    "almost every input.",
+    control={"second_weight": 0.5},
+)
 def check_theorem_5_2(second_weight: float = 1.0) -> Finding:
     x = torch.linspace(0.1, 2, 20, dtype=torch.float64)[:, None]
     cancelling = with_weights([[1.0], [second_weight]], [[1.0, -1.0]], [[1.0]])
@@ -95,33 +115,3 @@ def check_theorem_5_2(second_weight: float = 1.0) -> Finding:
         f"of {len(x)} positive inputs. With random weights, {on_kinks} of {len(x) * len(generic)} "
         "inputs lie on a kink. The theorem is true for almost every w.",
     )
-
-
-CLAIMS = [
-    Claim(
-        "relu/equation-19",
-        "Setting some weights to 0 and others to 1 turns the network's polynomial into a multiple "
-        "of any one neuron's.",
-        "relu_measure_zero",
-        check_equation_19,
-        control=partial(check_equation_19, layers=(3,)),  # the output has no outgoing weights
-        rests_on=Basis.COUNTEREXAMPLE,
-    ),
-    Claim(
-        "relu/observation-D.1",
-        "If no pre-activation is zero, the gates stay as they are in a ball around the weights.",
-        "relu_measure_zero",
-        check_observation_d1,
-        control=partial(check_observation_d1, on_kink=True),
-        rests_on=Basis.PROOF,
-    ),
-    Claim(
-        "relu/theorem-5.2",
-        "For every w, the loss of a ReLU network is locally Lipschitz and locally smooth in w at "
-        "almost every input.",
-        "relu_measure_zero",
-        check_theorem_5_2,
-        control=partial(check_theorem_5_2, second_weight=0.5),
-        rests_on=Basis.COUNTEREXAMPLE,
-    ),
-]

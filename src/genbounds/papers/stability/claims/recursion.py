@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from genbounds.papers.claim import Basis, Claim, Finding, Verdict, judge, within
+from genbounds.papers.claim import Basis, Claims, Finding, Verdict, judge, within
 from genbounds.theory import sgd_stability, step_sizes
 from genbounds.theory.stability import log_envelope, log_equation_6
+
+CLAIMS = Claims("sgd_recursion", Basis.PROOF)
 
 
 def worst_case_distances(steps: NDArray[np.float64], smoothness: float) -> NDArray[np.float64]:
@@ -119,6 +121,12 @@ def _largest_secant(changes: NDArray[np.float64], moves: NDArray[np.float64]) ->
     return float(ratios.max(initial=0))
 
 
+@CLAIMS.checked(
+    "relu/equations-5-7",
+    "Given bounds on the gradients and on their secants between two coupled runs, the runs "
+    "stay within equations 5 and 6, and on average within equation 7.",
+    control={"steepness": 2.0},
+)
 def check_equations_5_to_7(steepness: float = 1.0) -> Finding:
     """The problem's hill is `steepness` times as curved as the bounds are told."""
     shares = []
@@ -147,6 +155,12 @@ def check_equations_5_to_7(steepness: float = 1.0) -> Finding:
     )
 
 
+@CLAIMS.checked(
+    "relu/theorem-4.3",
+    "With steps of at most α0 / t^(1 − ρ), replacing one example changes SGD's loss, on "
+    "average, by at most 2^τ α0 L_S L_g U / m^(1 − α0 K_S / ρ).",
+    control={"schedule": "constant"},  # steps that do not shrink
+)
 def check_theorem_4_3(schedule: str = "slow", m: int = 1000, alpha0: float = 0.01) -> Finding:
     """Compare the mean change of loss with the bound, where both runs' constants are known."""
     # At the test point z = 1 the hill's loss is w, so its change is the twins' distance.
@@ -167,6 +181,13 @@ def check_theorem_4_3(schedule: str = "slow", m: int = 1000, alpha0: float = 0.0
     )
 
 
+@CLAIMS.checked(
+    "relu/hessian-as-smoothness",
+    "For a ReLU network, the K_S of Theorem 4.3 can be computed as the largest Hessian norm "
+    "met in training.",
+    control={"start": 0.5},  # the gate is open in both runs
+    rests_on=Basis.COUNTEREXAMPLE,
+)
 def check_hessian_as_smoothness(start: float = -1e-6, m: int = 1000) -> Finding:
     flip = gate_flip(m, start=start)
     return Finding(
@@ -178,43 +199,13 @@ def check_hessian_as_smoothness(start: float = -1e-6, m: int = 1000) -> Finding:
     )
 
 
-CLAIMS = [
-    Claim(
-        "relu/equations-5-7",
-        "Given bounds on the gradients and on their secants between two coupled runs, the runs "
-        "stay within equations 5 and 6, and on average within equation 7.",
-        "sgd_recursion",
-        check_equations_5_to_7,
-        control=partial(check_equations_5_to_7, steepness=2.0),
-        rests_on=Basis.PROOF,
-    ),
-    Claim(
-        "relu/theorem-4.3",
-        "With steps of at most α0 / t^(1 − ρ), replacing one example changes SGD's loss, on "
-        "average, by at most 2^τ α0 L_S L_g U / m^(1 − α0 K_S / ρ).",
-        "sgd_recursion",
-        check_theorem_4_3,
-        control=partial(check_theorem_4_3, schedule="constant"),  # steps that do not shrink
-        rests_on=Basis.PROOF,
-    ),
-    Claim(
-        "relu/hessian-as-smoothness",
-        "For a ReLU network, the K_S of Theorem 4.3 can be computed as the largest Hessian norm "
-        "met in training.",
-        "sgd_recursion",
-        check_hessian_as_smoothness,
-        control=partial(check_hessian_as_smoothness, start=0.5),  # the gate is open in both runs
-        rests_on=Basis.COUNTEREXAMPLE,
-    ),
-    Claim.by_argument(
-        "relu/corollary-4.4",
-        "If K_S and the mean of L_S L_g do not grow with m, then with a small enough α0 and at "
-        "most c log m epochs, the gap falls as a power of m.",
-        "sgd_recursion",
-        Verdict.HOLDS,
-        "It holds if each constant has one bound for almost every sample. The printed proof covers "
-        "the signed gap. The chapter extends it to the absolute one, if L_S L_g is bounded for "
-        "each start and not only in the mean. Its condition needs α0 to shrink slowly with m, and "
-        "a ReLU network need not meet its hypothesis on K_S.",
-    ),
-]
+CLAIMS.argued(
+    "relu/corollary-4.4",
+    "If K_S and the mean of L_S L_g do not grow with m, then with a small enough α0 and at "
+    "most c log m epochs, the gap falls as a power of m.",
+    Verdict.HOLDS,
+    "It holds if each constant has one bound for almost every sample. The printed proof covers "
+    "the signed gap. The chapter extends it to the absolute one, if L_S L_g is bounded for "
+    "each start and not only in the mean. Its condition needs α0 to shrink slowly with m, and "
+    "a ReLU network need not meet its hypothesis on K_S.",
+)

@@ -11,9 +11,10 @@ from genbounds.core.losses import LossFunction
 from genbounds.core.perceptron import mlp, with_weights
 from genbounds.core.weight_norms import layer_norms
 from genbounds.measure import gradient_norms, hessian_norms
-from genbounds.papers.claim import Basis, Claim, Finding, judge, within
+from genbounds.papers.claim import Basis, Claims, Finding, judge, within
 from genbounds.theory.spectral import loss_norm_bounds, low_dimensional_gradient_sq, proposition_5_3
 
+CLAIMS = Claims("spectral_bounds", Basis.COUNTEREXAMPLE)
 WAVE_SLOPE, WAVE_CURVATURE = 2.0, 8.0
 
 
@@ -46,6 +47,12 @@ def two_scalars(product: float, loss: LossFunction = wave) -> dict[str, tuple[fl
     return compare(model, torch.ones(1, 1), torch.zeros(1), loss, WAVE_SLOPE, WAVE_CURVATURE)
 
 
+@CLAIMS.checked(
+    "relu/proposition-5.3",
+    "The Lipschitz and smoothness constants are at most the product of the layers' spectral "
+    "norms, times √𝒜 and 𝒜.",
+    control={"loss": output},
+)
 def check_proposition_5_3(loss: LossFunction = wave) -> Finding:
     steep, curved = two_scalars(math.pi / 8, loss), two_scalars(10 * math.pi, loss)
     cases, generator = [steep, curved], torch.Generator().manual_seed(0)
@@ -74,6 +81,12 @@ def all_ones_gradient_sq(x: Tensor, width: int, target: float | None = None) -> 
     return float(gradient_norms(model, x[None], y, output if target is None else "squared") ** 2)
 
 
+@CLAIMS.checked(
+    "relu/low-dimensional-example",
+    "For data in D of d dimensions, the squared loss of a two-layer linear network has a "
+    "squared gradient norm of at most B² d₁ D (1 + D).",
+    control={"target": 0.75},  # near the output, 1
+)
 def check_low_dimensional_example(target: float = -1.0) -> Finding:
     bound = partial(low_dimensional_gradient_sq, weight_bound=1.0)
     of_loss, allowed = all_ones_gradient_sq(torch.ones(1), 1, target), bound(width=1, dimension=1)
@@ -91,25 +104,3 @@ def check_low_dimensional_example(target: float = -1.0) -> Finding:
         f"against {allowed:.3g}. For the output, the bound held in {sum(of_output)} of "
         f"{len(of_output)} cases, and the chapter proves a sharper one.",
     )
-
-
-CLAIMS = [
-    Claim(
-        "relu/proposition-5.3",
-        "The Lipschitz and smoothness constants are at most the product of the layers' spectral "
-        "norms, times √𝒜 and 𝒜.",
-        "spectral_bounds",
-        check_proposition_5_3,
-        control=partial(check_proposition_5_3, loss=output),
-        rests_on=Basis.COUNTEREXAMPLE,
-    ),
-    Claim(
-        "relu/low-dimensional-example",
-        "For data in D of d dimensions, the squared loss of a two-layer linear network has a "
-        "squared gradient norm of at most B² d₁ D (1 + D).",
-        "spectral_bounds",
-        check_low_dimensional_example,
-        control=partial(check_low_dimensional_example, target=0.75),  # near the output, 1
-        rests_on=Basis.COUNTEREXAMPLE,
-    ),
-]
