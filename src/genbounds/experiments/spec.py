@@ -1,8 +1,8 @@
 """What every experiment is: a frozen description that can run itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -40,6 +40,11 @@ def derived_seed(purpose: str, *seeds: int) -> int:
     return int(stream(purpose, *seeds).integers(2**62))
 
 
+def one_of(choices: Collection[str], default: str) -> Any:
+    """Declare a spec's field that takes only these values."""
+    return field(default=default, metadata={"choices": choices})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Spec(ABC):
     """Everything that decides a run's result."""
@@ -48,14 +53,13 @@ class Spec(ABC):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        for each in fields(self):
+            name, value, choices = each.name, getattr(self, each.name), each.metadata.get("choices")
             least = 0 if "seed" in name or isinstance(value, float | bool) else 1
             if isinstance(value, int | float) and not least <= value < np.inf:
                 raise ValueError(f"{name} must be finite and at least {least}, not {value}")
-
-    def require_choice(self, name: str, choices: tuple[str, ...]) -> None:
-        if (value := getattr(self, name)) not in choices:
-            raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+            if choices and value not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
     @property
     @abstractmethod

@@ -12,10 +12,11 @@ from genbounds.certificate.certification import certify, default_settings
 from genbounds.core.losses import NAMED_LOSSES
 from genbounds.core.perceptron import initialise_as_he, mlp, require_relu_layers
 from genbounds.core.weight_norms import layer_norms, margin_profile
-from genbounds.experiments.spec import Spec, derived_seed, shared_dataset, stream
+from genbounds.experiments.spec import Spec, derived_seed, one_of, shared_dataset, stream
 from genbounds.inputs.data.dataset import Dataset, Split
 from genbounds.measure import accuracy, gradient_norms, hessian_norms, losses
 from genbounds.support.devices import Device, resolve_device
+from genbounds.theory.bound import require_probability
 from genbounds.theory.stability import SCHEDULES, step_sizes
 from genbounds.train import TwinTrace, train_sgd, train_twins
 
@@ -42,17 +43,14 @@ class MeasuredNetwork(Spec):
     epochs: int = 5
     stop_error: float = 0.0
     alpha0: float = 1.0
-    schedule: str = "slow"
-    loss: str = "bounded_cross_entropy"
+    schedule: str = one_of(SCHEDULES, default="slow")
+    loss: str = one_of(NAMED_LOSSES, default="bounded_cross_entropy")
     hessian_every: int = 50
     twin: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_choice("schedule", SCHEDULES)
-        self.require_choice("loss", tuple(NAMED_LOSSES))
-        if self.noise > 1:
-            raise ValueError(f"noise must lie in [0, 1], not {self.noise}")
+        require_probability(noise=self.noise)
 
     @property
     def steps(self) -> int:

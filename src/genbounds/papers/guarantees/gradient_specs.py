@@ -21,7 +21,7 @@ from genbounds.certificate.counting import independent_rows
 from genbounds.certificate.grid import TOTAL_FAILURE
 from genbounds.core.perceptron import initialise_as_he, mlp
 from genbounds.experiments.record import Result
-from genbounds.experiments.spec import Spec, derived_seed, shared_dataset, stream
+from genbounds.experiments.spec import Spec, derived_seed, one_of, shared_dataset, stream
 from genbounds.inputs.data.dataset import Split
 from genbounds.papers.guarantees.descent import SkippingTrace, error_of, one_pass, skipping_sgd
 from genbounds.support.devices import Device, resolve_device
@@ -65,13 +65,9 @@ class PerceptronSpec(Spec):
     m: int = 60_000
     width: int = 256
     hidden_layers: int = 1
-    initialisation: str = "he"
+    initialisation: str = one_of(("torch", "he"), default="he")
     step_size: float = 0.01
     random_labels: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_choice("initialisation", ("torch", "he"))
 
     def sample(self) -> tuple[Split, Split]:
         data = shared_dataset(self.dataset)
@@ -101,11 +97,7 @@ class OnePass(PerceptronSpec):
     The schedule "linear" falls from `step_size` to 0. The others are the stability paper's.
     """
 
-    schedule: str = "linear"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_choice("schedule", ONE_PASS_FAMILY["schedule"])
+    schedule: str = one_of(ONE_PASS_FAMILY["schedule"], default="linear")
 
     @property
     def steps(self) -> int:

@@ -11,11 +11,12 @@ from scipy import stats
 from torch import Tensor, nn
 
 from genbounds.core.perceptron import mlp
-from genbounds.experiments.spec import Spec, derived_seed, shared_dataset, stream
+from genbounds.experiments.spec import Spec, derived_seed, one_of, shared_dataset, stream
 from genbounds.inputs.data.dataset import Split
 from genbounds.inputs.models.checks import check_problem
 from genbounds.measure import gradient_norms, hessian_norms, spectral_norm
 from genbounds.support.devices import Device, resolve_device
+from genbounds.theory.bound import require_probability
 from genbounds.train import influence
 from genbounds.train.history import QUIET, Tracker, evaluating
 from genbounds.train.minibatch import Training
@@ -41,23 +42,19 @@ class Trained(Spec):
 
     m: int = 4000
     n_test: int = 20_000  # or all the others, if they are fewer
-    network: str = "perceptron"
+    network: str = one_of(("perceptron", "cnn"), default="perceptron")
     width: int = 32  # hidden units, or the CNN's channels in its second layer
-    activation: str = "relu"
+    activation: str = one_of(ACTIVATIONS, default="relu")
     noise: float = 0.0
     epochs: int = 10
     batch_size: int = 100
-    optimizer: str = "sgd"
+    optimizer: str = one_of(OPTIMIZERS, default="sgd")
     step_size: float = 0.2
     float64: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_choice("network", ("perceptron", "cnn"))
-        self.require_choice("activation", tuple(ACTIVATIONS))
-        self.require_choice("optimizer", tuple(OPTIMIZERS))
-        if self.noise > 1:
-            raise ValueError(f"noise must lie in [0, 1], not {self.noise}")
+        require_probability(noise=self.noise)
 
     @property
     def steps(self) -> int:

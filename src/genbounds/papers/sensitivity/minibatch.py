@@ -12,7 +12,7 @@ from torch.optim.optimizer import Optimizer
 from genbounds.core.perceptron import gaussian_mlp
 from genbounds.core.spectral_ratio import SpectralRatioSGD
 from genbounds.core.top_singular import top_triplet
-from genbounds.experiments.spec import Spec, derived_seed, shared_dataset, stream
+from genbounds.experiments.spec import Spec, derived_seed, one_of, shared_dataset, stream
 from genbounds.inputs.data.dataset import Split
 from genbounds.measure import accuracy, losses
 from genbounds.support.devices import Device
@@ -57,11 +57,11 @@ class Minibatch(Spec):
     iterations: int = 6000
     batch_size: int = 512
     step_size: float = 0.01
-    optimiser: str = "sgd"
+    optimiser: str = one_of(("sgd", *_NORMALISED), default="sgd")
     momentum: float = 0.0
     weight_decay: float = 0.0
     coefficient: float = 1.0
-    normalize: str = "norm"
+    normalize: str = one_of(("norm", "squared", "none"), default="norm")
     share: float = 1.0
     random_labels: bool = False
     data_seed: int = 0
@@ -73,8 +73,6 @@ class Minibatch(Spec):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_choice("optimiser", ("sgd", *_NORMALISED))
-        self.require_choice("normalize", ("norm", "squared", "none"))
         if not all(part.isdecimal() and int(part) > 0 for part in self.hidden.split("-")):
             raise ValueError(f"hidden must list widths, as in 512 or 512-256, not {self.hidden!r}")
         if not 0 < self.share <= 1:

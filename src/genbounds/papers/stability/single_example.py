@@ -13,7 +13,14 @@ from torch import nn
 from genbounds.core.losses import NAMED_LOSSES, LossLike, logistic
 from genbounds.core.perceptron import initialise_as_he, mlp
 from genbounds.core.sgd import Outcome, Plan, Steps, Trace
-from genbounds.experiments.spec import Spec, derived_seed, fitted_size, shared_dataset, stream
+from genbounds.experiments.spec import (
+    Spec,
+    derived_seed,
+    fitted_size,
+    one_of,
+    shared_dataset,
+    stream,
+)
 from genbounds.inputs.data.dataset import Split
 from genbounds.inputs.models.checks import check_problem
 from genbounds.measure import accuracy
@@ -73,19 +80,14 @@ class SingleExampleSpec(Spec):
     hidden_layers: int = 1
     epochs: int = 1
     alpha0: float = 1e-3
-    schedule: str = "inverse"
-    loss: str = "cross_entropy"
-    scaling: str = "unit"
-    initialisation: str = "torch"
-    variant: str = "relu"
+    schedule: str = one_of(SCHEDULES, default="inverse")
+    loss: str = one_of(NAMED_LOSSES, default="cross_entropy")
+    scaling: str = one_of(("unit", "standardised", "symmetric"), default="unit")
+    initialisation: str = one_of(("torch", "he"), default="torch")
+    variant: str = one_of(VARIANTS, default="relu")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_choice("schedule", SCHEDULES)
-        self.require_choice("loss", tuple(NAMED_LOSSES))
-        self.require_choice("scaling", ("unit", "standardised", "symmetric"))
-        self.require_choice("initialisation", ("torch", "he"))
-        self.require_choice("variant", VARIANTS)
         if self.m < 3:
             raise ValueError(f"m must be at least 3, so that rho is positive, not {self.m}")
         if self.variant in ("one-output", "weight-decay") and self.loss != "cross_entropy":

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from genbounds.core.sgd import Outcome, Plan
-from genbounds.experiments.spec import shared_dataset, stream
+from genbounds.experiments.spec import one_of, shared_dataset, stream
 from genbounds.inputs.data.dataset import Split
 from genbounds.measure import gradient_norms, hessian_frobenius_norms, hessian_norms, losses
 from genbounds.papers.stability.single_example import Instance, SingleExampleSpec
@@ -181,11 +181,8 @@ class AverageStability(SingleExampleSpec):
 
     twins: int = 50
     random_labels: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_choice("scaling", ("unit",))
-        self.require_choice("variant", ("relu",))
+    scaling: str = one_of(("unit",), default="unit")
+    variant: str = one_of(("relu",), default="relu")
 
     @property
     def steps(self) -> int:

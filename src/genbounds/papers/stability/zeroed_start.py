@@ -8,13 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from genbounds.core.losses import LossLike, label_margins
+from genbounds.core.losses import NAMED_LOSSES, LossLike, label_margins
 from genbounds.core.sgd import Outcome
-from genbounds.experiments.spec import fitted_size, shared_dataset, stream
+from genbounds.experiments.spec import fitted_size, one_of, shared_dataset, stream
 from genbounds.inputs.data.dataset import Split
 from genbounds.measure import gradient_norms, losses
 from genbounds.papers.stability.single_example import Instance
 from genbounds.papers.stability.specs import Twins
+from genbounds.theory.stability import SCHEDULES
 
 _CENTRING_EXAMPLES = 5000
 _MARGIN_QUANTILES = 200
@@ -41,16 +42,13 @@ class ZeroedStart(Twins):
     `balanced`, the sample and the test set each have equally many examples of every class.
     """
 
-    loss: str = "bounded_cross_entropy"
-    schedule: str = "constant"
+    loss: str = one_of(NAMED_LOSSES, default="bounded_cross_entropy")
+    schedule: str = one_of(SCHEDULES, default="constant")
     zeroed: bool = True
     centred: bool = True
     balanced: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_choice("scaling", ("unit",))
-        self.require_choice("variant", ("relu",))
+    scaling: str = one_of(("unit",), default="unit")
+    variant: str = one_of(("relu",), default="relu")
 
     def sample(self) -> tuple[Split, Split]:
         data, rng = shared_dataset(self.dataset), stream("data", self.data_seed)
