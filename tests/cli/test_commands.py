@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from genbounds.book.chapters import all_chapters
+from genbounds.experiments.record import load_record
 from genbounds.papers.registry import CLAIMS
 
 
@@ -59,8 +60,11 @@ def test_claims(genbounds, monkeypatch):
 def test_a_dry_run_gives_the_cost_even_without_the_data(genbounds, tmp_path):
     code, out, _ = genbounds("reproduce experiment-1 --dry-run")
     assert code == 0
-    assert "20 runs, 0 cached; at most 400,000 SGD steps to go, about" in out
+    minutes = f"{sum(run.seconds for run in load_record('experiment-1')) / 60:.1f} minutes"
+    assert f"20 runs, 0 cached; the rest take about {minutes}" in out
     assert "mnist is missing" in out
+    changed = genbounds("reproduce experiment-1 --set m=100 --dry-run")[1]
+    assert f"with the recorded settings it took {minutes}" in changed
     assert not list(tmp_path.iterdir())
 
 

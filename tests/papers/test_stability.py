@@ -117,7 +117,7 @@ def test_an_interrupted_study_resumes_with_no_run_lost(monkeypatch):
     monkeypatch.setattr(TrainingConstants, "measure", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         reproduce.reproduce(study)
-    assert "4 runs, 2 cached; at most 90 SGD steps" in reproduce.estimate(study)
+    assert "4 runs, 2 cached; no record" in reproduce.estimate(study)
     resumed = reproduce.reproduce(study)
     assert ran == [0, 1, 2, 2, 3]
     np.testing.assert_array_equal(resumed["test_loss"], run_live(study.runs)["test_loss"])

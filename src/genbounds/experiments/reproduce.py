@@ -12,7 +12,7 @@ from genbounds.experiments import provenance
 from genbounds.experiments.cache import Task, task_for
 from genbounds.experiments.record import Record, Result, load_record
 from genbounds.experiments.run import fixed_threads, run_timed, stacked_results
-from genbounds.experiments.spec import Study, shared_dataset
+from genbounds.experiments.spec import Spec, Study, shared_dataset
 from genbounds.experiments.workers import Keep, connect, run_locally, run_on_dask
 from genbounds.inputs.data.dataset import Dataset
 from genbounds.support.devices import Device, resolve_device
@@ -51,7 +51,8 @@ def reproduce(
     tasks = [task_for(spec, data[spec.dataset], where) for spec in study.runs]
     done = {task.key: found for task in tasks if (found := task.find())}
     left = list({task.key: task for task in tasks if task.key not in done}.values())
-    left.sort(key=lambda task: -task.spec.steps)  # so that the workers all end together
+    seconds = _recorded_seconds(study)
+    left.sort(key=lambda task: -seconds.get(task.spec, 0))  # so that the workers all end together
     with (
         nullcontext() if scheduler is None else connect(scheduler) as client,
         fixed_threads(),
@@ -104,7 +105,7 @@ def _device_name(device: Device, scheduler: str | None) -> str:
 
 
 def estimate(study: Study, device: Device = None, scheduler: str | None = None) -> str:
-    """Say what the study would cost, scaling the time from the shipped record by the steps."""
+    """Say how many runs are left, and how long they took when they were recorded."""
     where = _device_name(device, scheduler)
     missing, note = study.runs, ""
     try:
@@ -112,18 +113,19 @@ def estimate(study: Study, device: Device = None, scheduler: str | None = None) 
         missing = [task.spec for task in tasks if task.find() is None]
     except FileNotFoundError as error:
         note = f"\n  It cannot run yet: {error}"
-    steps = sum(spec.steps for spec in missing)
-    try:
-        record = load_record(study.name)
-        kind = type(study.runs[0])
-        recorded = {kind(**run.spec): run.seconds for run in record}
-        rate = sum(recorded.values()) / sum(spec.steps for spec in recorded)
-        minutes = sum(recorded.get(spec, rate * spec.steps) for spec in missing) / 60
-        duration = f"about {minutes:.1f} minutes on {record.provenance['hardware']}"
-    except FileNotFoundError:
-        duration = "no record to estimate the time from"
+    duration = "no record to take the time from"
+    if recorded := _recorded_seconds(study):
+        same = recorded.keys() >= set(missing)
+        minutes = sum(recorded[spec] for spec in (missing if same else recorded)) / 60
+        what = "the rest take about" if same else "with the recorded settings it took"
+        hardware = load_record(study.name).provenance["hardware"]
+        duration = f"{what} {minutes:.1f} minutes on {hardware}"
     cached = len(study.runs) - len(missing)
-    return (
-        f"{study.name}: {len(study.runs)} runs, {cached} cached; at most {steps:,} SGD steps to "
-        f"go, {duration}{note}"
-    )
+    return f"{study.name}: {len(study.runs)} runs, {cached} cached; {duration}{note}"
+
+
+def _recorded_seconds(study: Study) -> dict[Spec, float]:
+    try:
+        return {type(study.runs[0])(**run.spec): run.seconds for run in load_record(study.name)}
+    except (OSError, ValueError, TypeError):  # it may be the very record that must be made again
+        return {}

@@ -48,7 +48,7 @@ def run_live(specs: Iterable[Spec], device: Device = None) -> Record:
 
 
 def stacked_results(specs: Iterable[Spec], device: Device) -> Iterator[tuple[Spec, Result]]:
-    """Yield the specs that can be stacked, as each stack ends. Its time is split by their steps.
+    """Yield the specs that can be stacked, as each stack ends, with equal shares of its time.
 
     If one run diverges, its whole stack fails.
     """
@@ -56,9 +56,9 @@ def stacked_results(specs: Iterable[Spec], device: Device) -> Iterator[tuple[Spe
         return
     for group in stackable_groups(specs):
         start, found = time.perf_counter(), group[0].measure_together(group, device)
-        rate = (time.perf_counter() - start) / sum(spec.steps for spec in group)
+        seconds = (time.perf_counter() - start) / len(group)
         for spec, each in zip(group, found, strict=True):
-            yield spec, Result(dataclasses.asdict(spec), as_measurements(each), rate * spec.steps)
+            yield spec, Result(dataclasses.asdict(spec), as_measurements(each), seconds)
 
 
 def stackable_groups(specs: Iterable[Spec]) -> Iterator[list[Spec]]:

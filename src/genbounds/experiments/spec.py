@@ -61,11 +61,6 @@ class Spec(ABC):
             if choices and value not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
-    @property
-    @abstractmethod
-    def steps(self) -> int:
-        """The most SGD steps that the run can take, as a measure of its cost."""
-
     @abstractmethod
     def measure(self, device: Device, checkpoint: Path | None = None) -> dict[str, Any]:
         """Do the work, and return numbers, lists or tensors by name.

@@ -52,10 +52,6 @@ class MeasuredNetwork(Spec):
         super().__post_init__()
         require_probability(noise=self.noise)
 
-    @property
-    def steps(self) -> int:
-        return self.m * self.epochs * (3 if self.twin else 1)
-
     def draw(self, size: int, part: int) -> Split:
         data, rng = shared_dataset(self.dataset), stream("data", self.seed, part)
         rows = torch.from_numpy(rng.integers(len(data.train) + len(data.test), size=size))
@@ -147,11 +143,6 @@ class Certified(Spec):
     passes: int = 20
     random_labels: bool = False
     float64: bool = False
-
-    @property
-    def steps(self) -> int:
-        epochs = self.epochs + (self.prior_epochs if self.prior == "learnt" else 0)
-        return 200 * epochs  # roughly
 
     def measure(self, device: Device, checkpoint: Path | None = None) -> dict[str, Any]:
         data = shared_dataset(self.dataset)

@@ -44,17 +44,6 @@ class Compressed(Spec, TrainingSettings):
                 "covers only that family of recipes"
             )
 
-    @property
-    def steps(self) -> int:
-        """The search for the best round is taken to end at 1,000 picks, as it does on MNIST."""
-        picked, steps = 10, 0
-        for _ in range(MOST_ROUNDS if self.best_round else self.rounds):
-            steps += self.round_steps(picked)
-            picked += self.round_picks(picked)
-            if self.best_round and picked > 1000:
-                break
-        return steps
-
     def measure(self, device: Device, checkpoint: Path | None = None) -> dict[str, Any]:
         data = shared_dataset(self.dataset)
         model = untrained_network(self.network, network_shape(data.train), data.classes, self.seed)

@@ -99,10 +99,6 @@ class OnePass(PerceptronSpec):
 
     schedule: str = one_of(ONE_PASS_FAMILY["schedule"], default="linear")
 
-    @property
-    def steps(self) -> int:
-        return self.m
-
     def step_sizes(self, m: int) -> NDArray[np.float64]:
         if self.schedule == "linear":
             return np.linspace(self.step_size, 0, m, endpoint=False)
@@ -154,10 +150,6 @@ class Skipping(PerceptronSpec):
     first_threshold: float = 0.8
     later_threshold: float = 0.1
     replay: bool = False
-
-    @property
-    def steps(self) -> int:
-        return self.m * self.epochs
 
     def train(self, examples: Split, device: Device = None) -> SkippingTrace:
         return skipping_sgd(

@@ -32,10 +32,6 @@ class LastLayer(PerceptronSpec):
 
     step_size: float = 0.3
 
-    @property
-    def steps(self) -> int:
-        return self.m
-
     def measure(self, device: Device, checkpoint: Path | None = None) -> dict[str, Any]:
         layers = require_relu_layers(self.start(device))
         train, test = (Split(unit_features(layers, part.x), part.y) for part in self.sample())
@@ -88,10 +84,6 @@ class NoisyDescent(PerceptronSpec):
         super().__post_init__()
         if self.noise == 0:
             raise ValueError("noise must be positive")
-
-    @property
-    def steps(self) -> int:
-        return self.epochs
 
     def measure(self, device: Device, checkpoint: Path | None = None) -> dict[str, Any]:
         (train, test), model = self.sample(), self.start(device)

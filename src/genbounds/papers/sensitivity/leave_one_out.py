@@ -75,10 +75,6 @@ class UnitSteps(Spec):
     removals: int = 8
 
     @property
-    def steps(self) -> int:
-        return self.iterations * (1 + self.removals)
-
-    @property
     def widths(self) -> list[int]:
         data = shared_dataset(self.dataset)
         return [data.features, *[self.width] * (self.depth - 1), data.classes]

@@ -80,10 +80,6 @@ class Minibatch(Spec):
         if self.optimiser != "sgd" and (self.momentum or self.weight_decay):
             raise ValueError(f"the optimiser {self.optimiser} takes no momentum or weight_decay")
 
-    @property
-    def steps(self) -> int:
-        return self.iterations
-
     def examples(self) -> tuple[Split, Split]:
         """Return both splits, shuffled, and standardised by the training set's channels."""
         data = shared_dataset(self.dataset)

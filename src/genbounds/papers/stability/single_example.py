@@ -143,14 +143,14 @@ class SingleExampleSpec(Spec):
         # Kinds could mix, but all would then pay for the Hessians and distances that one asks for.
         data = shared_dataset(self.dataset)
         shape = data.features, self.width, self.hidden_layers, data.classes
-        return type(self), self.loss, self.m * self.epochs, shape
+        return type(self), self.loss, self.steps, shape
 
     def bytes_held(self) -> int:
-        data, runs = shared_dataset(self.dataset), self.steps // (self.m * self.epochs)
+        data, runs = shared_dataset(self.dataset), 1 + getattr(self, "twins", 0)
         weights = (
             data.features + (self.hidden_layers - 1) * self.width + data.classes
         ) * self.width
-        traces = 2 * len(Steps._fields) * self.steps
+        traces = 2 * len(Steps._fields) * self.steps * runs
         in_float64 = weights * (_WEIGHT_COPIES * runs + _CHECKPOINT_COPIES) + traces
         return 4 * (self.m + self.n_test) * data.features + 8 * in_float64
 

@@ -116,10 +116,6 @@ class Twins(SingleExampleSpec):
         if self.gate_aware and (self.loss, self.variant) != ("cross_entropy", "relu"):
             raise ValueError("the gate-aware bound needs the relu variant and cross_entropy")
 
-    @property
-    def steps(self) -> int:
-        return self.m * self.epochs * (1 + 2 * self.twins)
-
     def plan(self, draw: Instance) -> Plan:
         positions, _, test_rows = self._neighbours(draw)
         replacements = list(zip(draw.order[positions - 1], test_rows, strict=True))
@@ -183,10 +179,6 @@ class AverageStability(SingleExampleSpec):
     random_labels: bool = False
     scaling: str = one_of(("unit",), default="unit")
     variant: str = one_of(("relu",), default="relu")
-
-    @property
-    def steps(self) -> int:
-        return self.m * self.epochs * (1 + self.twins)
 
     def sample(self) -> tuple[Split, Split]:
         data = shared_dataset(self.dataset)

@@ -1,6 +1,5 @@
 """Experiment 3 of the stability paper: the test Lipschitz constant, on true and random labels."""
 
-import math
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -38,11 +37,6 @@ class TwoDigits(Spec):
     batch_size: int = 8
     epochs: int = 500
     stop_accuracy: float = 0.98
-
-    @property
-    def steps(self) -> int:
-        batches = math.ceil(self.m / self.batch_size)
-        return self.initialisations * self.samples * self.epochs * batches
 
     def pool_and_test(self, name: str = "m") -> tuple[Split, Split]:
         """Return the examples that training sets are drawn from, and the test set.
