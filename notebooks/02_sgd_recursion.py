@@ -64,7 +64,7 @@ from genbounds.papers.stability import (
     largest_norms,
     log_ladder,
     neuron_twins,
-    run_twins,
+    twin_arguments,
 )
 from genbounds.theory.stability import decay_exponent
 
@@ -844,7 +844,7 @@ say(f"""
 # %% tags=["solution"]
 smaller = replace(setting, variant="tanh", m=min(m, 40), width=min(width, 16), epochs=1)
 smooth = smaller.draw(device)
-smooth_secants = run_twins(smooth, 1).secants
+smooth_secants = gb.train_twins(**twin_arguments(smooth, 1, 0), loss=loss, device=device).secants
 smooth_hessians = smooth.train_sgd(hessian_every=1).hessian_norms
 say(f"""
     The largest secant is {number(tanh_secant=smooth_secants.max())}, and the largest Hessian norm

@@ -63,7 +63,7 @@ from genbounds.certificate.pick_to_learn.augment import image_shape
 from genbounds.certificate.pick_to_learn.recipe import FAMILY, MOST_ROUNDS
 from genbounds.experiments import describe, load_record
 from genbounds.papers.comparison import evidence_of
-from genbounds.papers.guarantees.compressed import certificate_of, certificates_along
+from genbounds.papers.guarantees.compressed import certificate_of
 from genbounds.theory.bound import rounded_up
 
 accept_parameters("compression", globals())
@@ -436,7 +436,7 @@ say(f"""
 
 def by_round(run, title):
     rounds, picked, wrong = run.path.T.numpy()
-    bounds = certificates_along(picked + wrong, run.n, run.delta)
+    bounds = [float(compression_bound(k=int(k), m=run.n, delta=run.delta)) for k in picked + wrong]
     curves = [
         Curve("certificate", rounds, bounds, family="bound"),
         Curve("share picked", rounds, picked / run.n, family="train"),

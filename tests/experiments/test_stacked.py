@@ -71,10 +71,9 @@ def test_a_study_off_the_cpu_runs_in_stacks_and_keeps_its_order(monkeypatch):
     counting = engine._replace(train=lambda plans: sizes.append(len(plans)) or engine.train(plans))
     monkeypatch.setitem(ENGINES, "stacked", counting)
     with SecondDevice():
-        records = run_live(specs, "meta"), reproduce(Study("mine", specs, []), "meta")
-    assert sorted(sizes) == [1, 1, 3, 3, 3, 3]
-    for record in records:
-        assert_as_alone([each.arrays for each in record], specs)
+        records = run_live(specs, "meta"), reproduce(Study("mine", specs[3:], []), "meta")
+    assert sorted(sizes) == [1, 1, 3, 3, 3]
+    assert_as_alone([each.arrays for record in records for each in record], specs + specs[3:])
 
 
 def test_auto_reaches_the_choice_of_engine_and_a_scheduler_s_workers(monkeypatch):

@@ -16,8 +16,8 @@ from genbounds.papers.stability.specs import (
     AverageStability,
     TrainingConstants,
     Twins,
-    run_twins,
     stratified_positions,
+    twin_arguments,
 )
 from genbounds.support.files import cache_folder
 
@@ -88,7 +88,7 @@ def test_stratified_positions_give_every_step_the_same_weight(m, count):
 
 def test_twins_part_at_their_position_and_obey_the_proved_rungs():
     spec = Twins(**SMALL, schedule="slow", twins=4, gate_aware=True)
-    distances = run_twins(spec.draw(), position=7).distances
+    distances = gb.train_twins(**twin_arguments(spec.draw(), position=7, test_row=0)).distances
     assert distances[5] == 0 < distances[6]
     rungs = log_ladder(run_timed(spec), secant=True)
     assert rungs["true distance"] <= min(rungs["gate-aware"], rungs["trivial"])

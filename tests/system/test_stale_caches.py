@@ -23,10 +23,10 @@ def test_an_edit_to_any_measuring_file_changes_the_key_of_a_run(copy, monkeypatc
     fingerprint = provenance.source_fingerprint.__wrapped__
     (copy / "later" / "deeper").mkdir(parents=True)
     (copy / "later" / "deeper" / "module.py").touch()
-    unnoticed = set()
+    unnoticed, after = set(), fingerprint()
     for path in copy.rglob("*.py"):
-        before = fingerprint()
         path.write_bytes(path.read_bytes() + b"\n")
-        if fingerprint() == before:
+        before, after = after, fingerprint()
+        if after == before:
             unnoticed.add(path.relative_to(copy).parts[0])
     assert unnoticed == {"book", "cli"}

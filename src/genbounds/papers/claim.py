@@ -111,7 +111,7 @@ class Claims(list[Claim]):
 
         `control` holds the inputs that the control changes, and `own` any other field of `Claim`.
         """
-        fields = {"chapter": self.chapter, "rests_on": self.rests_on} | own
+        fields: dict[str, Any] = {"chapter": self.chapter, "rests_on": self.rests_on, **own}
         place = len(self)  # stacked decorators are applied from the bottom up
 
         def add(function: Check) -> Check:

@@ -23,16 +23,14 @@ def mcdiarmid(*, deviation: float, m: int, difference: float) -> Bound:
     return Bound(log_tail, "McDiarmid (1989)", Kind.CERTIFICATE, trivial=1.0)
 
 
-def lemma_a2_as_printed(
-    *, deviation: float, m: int, difference: float, failure: float, value_range: float = 1.0
-) -> Bound:
-    """Evaluate Lemma A.2, with beta = difference, eta = failure and M = value_range.
+def lemma_a2_as_printed(*, deviation: float, m: int, difference: float, failure: float) -> Bound:
+    """Evaluate Lemma A.2, for a function of range M = 1, with beta = difference and eta = failure.
 
     The lemma is false for eta > 0, where the result is marked as not applicable.
     """
     require_probability(failure=failure)
-    require_at_least(0, difference=difference, value_range=value_range)
-    log_tail = _log_gaussian_tail(deviation, m, difference + value_range * failure)
+    require_at_least(0, difference=difference)
+    log_tail = _log_gaussian_tail(deviation, m, difference + failure)
     kind = Kind.CERTIFICATE if failure == 0 else Kind.NOT_APPLICABLE
     return Bound(log(math.exp(log_tail) + failure), "Lemma A.2", kind, {"eta = 0": failure == 0}, 1)
 

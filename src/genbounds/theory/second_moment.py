@@ -17,7 +17,6 @@ def second_moment_stability(
     test_lipschitz: float,
     smoothness: float,
     as_printed: bool = False,
-    loss_bound: float | None = 1.0,
 ) -> Bound:
     """Return Theorem C.1, for one epoch: 2 alpha0 L_g rms sqrt(U' / m) exp(a (log m - 1)).
 
@@ -34,10 +33,10 @@ def second_moment_stability(
     if as_printed:
         most = 1 + 1 / (2 * kappa) if kappa > 0 else math.inf
         source = "Theorem C.1 as printed"
-        return Bound(log_value(most), source, Kind.NOT_APPLICABLE, trivial=loss_bound)
+        return Bound(log_value(most), source, Kind.NOT_APPLICABLE, trivial=1.0)
     integral = -math.expm1(-2 * kappa * span) / (2 * kappa) if kappa > 0 else span
     value = log_value(4 * (1 + integral))
-    return Bound(value, "Theorem C.1, corrected", Kind.ESTIMATE, dict(UNCHECKED), loss_bound)
+    return Bound(value, "Theorem C.1, corrected", Kind.ESTIMATE, dict(UNCHECKED), 1.0)
 
 
 def descent_budget(

@@ -117,28 +117,21 @@ class Theorem1:
 
 
 def travel_bound(
-    *,
-    initial_norms: Sequence[float],
-    travel: float,
-    slope: float,
-    m: int,
-    delta: float,
-    input_norm: float = 1.0,
-    loss_bound: float = 1.0,
+    *, initial_norms: Sequence[float], travel: float, slope: float, m: int, delta: float
 ) -> Bound:
-    """Bound the gap by 2 L' D + M sqrt(log(1 / delta) / 2m), where D is the parameter sensitivity.
+    """Bound the gap by 2 L' D + sqrt(log(1 / delta) / 2m), where D is the parameter sensitivity.
 
     No layer may move further than `travel` from a start, with these spectral norms, that was chosen
-    without the data.
+    without the data. The loss lies in [0, 1], and no input is longer than 1.
 
     >>> print(travel_bound(initial_norms=[1, 1], travel=0.1, slope=0.5, m=1000, delta=0.1))
     0.244 (certificate; the distance travelled)
     """
     require_confidence(m=m, delta=delta)
-    require_at_least(0, travel=travel, slope=slope, loss_bound=loss_bound)
+    require_at_least(0, travel=travel, slope=slope)
     reach = parameter_sensitivity(
-        spectral_norms=initial_norms, changes=[travel] * len(initial_norms), input_norm=input_norm
+        spectral_norms=initial_norms, changes=[travel] * len(initial_norms)
     )
-    sampling = loss_bound * math.sqrt(-math.log(delta) / (2 * m))
+    sampling = math.sqrt(-math.log(delta) / (2 * m))
     value = float(np.logaddexp(log(2 * slope) + reach.log_value, log(sampling)))
-    return Bound(value, "the distance travelled", Kind.CERTIFICATE, trivial=loss_bound)
+    return Bound(value, "the distance travelled", Kind.CERTIFICATE, trivial=1.0)

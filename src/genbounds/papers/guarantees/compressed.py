@@ -1,6 +1,5 @@
 """The recorded certificates by compression: their runs, and how to read them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -75,11 +74,6 @@ def certificate_of(run: Result) -> Bound:
     """Return a recorded run's certificate, which pays for every recipe and every round."""
     delta = failure_share(TOTAL_FAILURE, FAMILY_SIZE, best_round=True)
     return compression_bound(k=len(run["compression"]), m=int(run["n"]), delta=delta)
-
-
-def certificates_along(sizes: Iterable[int], m: int, delta: float) -> list[float]:
-    """Return the certificate for each size of the compression set along a run."""
-    return [float(compression_bound(k=int(k), m=m, delta=delta)) for k in sizes]
 
 
 # Counting every round's mistakes would double a convolutional run's time, so its last is given.

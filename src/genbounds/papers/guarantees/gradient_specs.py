@@ -125,18 +125,14 @@ class OnePass(PerceptronSpec):
         }
 
 
-def last_blocks(window: float) -> slice:
-    if window not in WINDOWS:
-        raise ValueError(f"the union bound covers the windows {WINDOWS}, not {window}")
-    return slice(-round(window * BLOCKS), None)
-
-
 def one_pass_certificate(run: Result, window: float = 0.25, counting: str = "mistakes") -> Bound:
     """Bound the error of an iterate drawn from the last `window` of a `OnePass` run.
 
     Counting "output_gradients" or "gradients" only raises the count, so it needs no more delta.
     """
-    blocks = last_blocks(window)
+    if window not in WINDOWS:
+        raise ValueError(f"the union bound covers the windows {WINDOWS}, not {window}")
+    blocks = slice(-round(window * BLOCKS), None)
     count = float(run[counting][blocks].sum()) / (1 if counting == "mistakes" else MISTAKE_GRADIENT)
     delta = TOTAL_FAILURE / (2 * count_recipes(ONE_PASS_FAMILY) * len(WINDOWS))
     return one_pass_bound(mistakes=count, steps=int(run["block_steps"][blocks].sum()), delta=delta)

@@ -29,7 +29,7 @@ from .readings import (
 )
 from .regions import linear_regions
 from .single_example import VARIANTS, SingleExampleSpec
-from .specs import AverageStability, TrainingConstants, Twins, run_twins, twin_arguments
+from .specs import AverageStability, TrainingConstants, Twins, twin_arguments
 from .studies import OPEN_SETTINGS
 from .two_digits import TwoDigits
 from .variants import Penalised, penalised_cross_entropy, small_cnn
@@ -77,7 +77,6 @@ __all__ = [
     "parity_gaps",
     "penalised_cross_entropy",
     "polynomials",
-    "run_twins",
     "small_cnn",
     "stability_bound",
     "theorem_c5_steps",

@@ -13,7 +13,6 @@ from genbounds.inputs.data.dataset import Split
 from genbounds.measure import gradient_norms, hessian_frobenius_norms, hessian_norms, losses
 from genbounds.papers.stability.single_example import Instance, SingleExampleSpec
 from genbounds.theory.stability import log_recursion
-from genbounds.train import TwinTrace, train_twins
 from genbounds.train.sgd import gate_aware_terms
 
 _CHECKPOINTS = 10
@@ -94,15 +93,6 @@ def twin_arguments(draw: Instance, position: int, test_row: int) -> dict[str, An
     }
 
 
-def run_twins(draw: Instance, position: int, test_row: int = 0) -> TwinTrace:
-    """Train the draw's network and its twin, on the samples that `twin_arguments` makes."""
-    trace = train_twins(
-        **twin_arguments(draw, position, test_row), loss=draw.loss, device=draw.device
-    )
-    assert isinstance(trace, TwinTrace)
-    return trace
-
-
 @dataclass(frozen=True, kw_only=True)
 class Twins(SingleExampleSpec):
     """A run and up to `twins` neighbours. Hessian norms are taken along the first run only."""
@@ -125,30 +115,17 @@ class Twins(SingleExampleSpec):
         base = outcome.trace
         assert base.hessian_norms is not None
         train, test = (draw.train.x, draw.train.y, draw.loss), (draw.test.x, draw.test.y, draw.loss)
-        test_losses = losses(base.model, *test).cpu().numpy()
         positions, weights, test_rows = self._neighbours(draw)
-
-        rows, loss_changes = [], []
-        for trace, position, test_row in zip(
-            outcome.comparisons, positions, test_rows, strict=True
-        ):
-            loss_changes.append(abs(losses(trace.twin, *test).cpu().numpy() - test_losses))
-            row = {
-                "distance": trace.distances[-1].item(),
-                "twin_lipschitz": trace.gradient_norms.max().item(),
-                "secant": trace.secants.max().item(),
-                "flips": torch.count_nonzero(trace.differing_gates).item(),
-            }
-            if self.gate_aware:
-                terms = gate_aware_terms(**twin_arguments(draw, position, test_row))
-                row["log_gate_aware"] = log_recursion(*terms)[-1]
-            rows.append(row)
-
-        by_test_point = weights @ np.stack(loss_changes)
-        return {
+        pairs, test_losses = outcome.comparisons, losses(base.model, *test).cpu().numpy()
+        changes = [abs(losses(pair.twin, *test).cpu().numpy() - test_losses) for pair in pairs]
+        by_test_point = weights @ np.stack(changes)
+        measured = {
             "position": positions,
             "weight": weights,
-            **{name: [row[name] for row in rows] for name in rows[0]},
+            "distance": [pair.distances[-1].item() for pair in pairs],
+            "twin_lipschitz": [pair.gradient_norms.max().item() for pair in pairs],
+            "secant": [pair.secants.max().item() for pair in pairs],
+            "flips": [torch.count_nonzero(pair.differing_gates).item() for pair in pairs],
             "accuracy": draw.test_accuracy(base.model),
             "gap": test_losses.mean() - losses(base.model, *train).mean().item(),
             "gradient_rms": base.gradient_norms.square().mean().sqrt(),
@@ -157,6 +134,12 @@ class Twins(SingleExampleSpec):
             "worst_loss_change": by_test_point.max(),
             "mean_loss_change": by_test_point.mean(),
         }
+        if self.gate_aware:
+            measured["log_gate_aware"] = [
+                log_recursion(*gate_aware_terms(**twin_arguments(draw, position, test_row)))[-1]
+                for position, test_row in zip(positions, test_rows, strict=True)
+            ]
+        return measured
 
     def _neighbours(
         self, draw: Instance

@@ -41,6 +41,8 @@ _TINY: dict[str, Any] = {"m": 60, "n_test": 50, "width": 8}
 _constants = TrainingConstants(m=20_000, blocks=20)
 _variant = Twins(width=32, schedule="slow", alpha0=0.05, twins=6, hessian_every=20)
 _zeroed = ZeroedStart(dataset="mnist", m=20_000, n_test=5000, twins=2, hessian_every=5)
+_map = Twins(dataset="mnist", m=20_000, loss="bounded_cross_entropy", twins=12)
+_ladder = Twins(dataset="mnist", m=20_000, twins=32, gate_aware=True)
 _average = AverageStability(schedule="constant", alpha0=0.01, epochs=5)
 
 STABILITY_STUDIES = [
@@ -111,15 +113,7 @@ STABILITY_STUDIES = [
     Study(
         "step-size-map",
         [
-            Twins(
-                dataset="mnist",
-                m=20_000,
-                loss="bounded_cross_entropy",
-                schedule=schedule,
-                alpha0=alpha0,
-                seed=seed,
-                twins=12,
-            )
+            replace(_map, schedule=schedule, alpha0=alpha0, seed=seed)
             for schedule in SCHEDULES
             for alpha0 in MAP_STEP_SIZES
             for seed in range(3)
@@ -128,17 +122,7 @@ STABILITY_STUDIES = [
     ),
     Study(
         "ladder",
-        [
-            Twins(
-                dataset="mnist",
-                m=20_000,
-                schedule=schedule,
-                alpha0=alpha0,
-                twins=32,
-                gate_aware=True,
-            )
-            for schedule, alpha0 in LADDER
-        ],
+        [replace(_ladder, schedule=schedule, alpha0=alpha0) for schedule, alpha0 in LADDER],
         [Twins(schedule="slow", alpha0=0.1, twins=3, gate_aware=True, **_TINY)],
     ),
     Study(

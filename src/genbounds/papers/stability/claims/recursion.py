@@ -51,24 +51,20 @@ def gate_flip(
     It starts at u = (start, 1) and v = 1. The sample is m copies of x = (1, 0), which is also the
     test point, and the twin sees (0.6, 0.8) once.
     """
-    # Row k meets the replacement at step k + 1. The last row never does: it is the first run.
-    weights = np.tile([start, 1.0, 1.0], (m + 1, 1))
-    usual = np.tile([1.0, 0.0], (m + 1, 1))
+    # Row 0 is the first run. Each step adds a row, for the twin that meets the replacement there.
+    weights, usual = np.array([[start, 1.0, 1.0]]), np.array([1.0, 0.0])
     lipschitz = hessian = secant = 0.0
-    for t, step in enumerate(step_sizes(schedule, alpha0=alpha0, m=m)):
-        x = usual.copy()
-        x[t] = 0.6, 0.8
+    for step in step_sizes(schedule, alpha0=alpha0, m=m):
+        x = np.vstack([np.tile(usual, (len(weights), 1)), (0.6, 0.8)])
+        weights = np.vstack([weights, weights[0]])
         _, gradients, hessians = _one_neuron(weights, x)
         lipschitz = max(lipschitz, np.linalg.norm(gradients, axis=1).max())
         hessian = max(hessian, hessians.max())
-        secant = max(
-            secant, _largest_secant(gradients[:t] - gradients[-1], weights[:t] - weights[-1])
-        )
+        secant = max(secant, _largest_secant(gradients[:-1], weights[:-1]))
         weights -= step * gradients
 
     losses = _one_neuron(weights, usual)[0]
-    changes = (losses - losses[-1])[:-1, None]
-    lipschitz = float(max(lipschitz, _largest_secant(changes, weights[:-1] - weights[-1])))
+    lipschitz = float(max(lipschitz, _largest_secant(losses[:, None], weights)))
     bound = partial(
         sgd_stability,
         m=m,
@@ -78,7 +74,7 @@ def gate_flip(
         test_lipschitz=lipschitz,
     )
     with_hessian, with_secant = float(bound(smoothness=hessian)), bound(smoothness=secant).log_value
-    mean = float(np.abs(changes).mean())
+    mean = float(np.abs(losses[1:] - losses[0]).mean())
     return GateFlip(mean, lipschitz, float(hessian), secant, with_hessian, with_secant)
 
 
@@ -116,9 +112,10 @@ def _one_neuron(
     return loss, gradients, np.abs(p + q) / 2 + np.hypot((p - q) / 2, r)
 
 
-def _largest_secant(changes: NDArray[np.float64], moves: NDArray[np.float64]) -> float:
-    ratios = np.linalg.norm(changes, axis=1) / np.linalg.norm(moves, axis=1)
-    return float(ratios.max(initial=0))
+def _largest_secant(values: NDArray[np.float64], weights: NDArray[np.float64]) -> float:
+    """Return the steepest chord from the first row to another."""
+    changes, moves = (np.linalg.norm(rows[1:] - rows[0], axis=1) for rows in (values, weights))
+    return float((changes / moves).max(initial=0))
 
 
 @CLAIMS.checked(
