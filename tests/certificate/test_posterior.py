@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 import torch
 from torch import distributions
@@ -52,6 +54,7 @@ def test_moments_and_draws_have_the_dense_covariance():
 
 def test_drawing_outputs_errs_as_often_as_drawing_weights():
     posterior, generator = disturbed()
+    posterior.gaussians = cache(posterior.gaussians)  # which every draw would compute again
     x = torch.randn(6, 3, generator=generator)
     y = posterior.network(None)(x).argmax(1)
     slow = torch.stack([posterior.network(seed)(x).argmax(1) != y for seed in range(1500)])

@@ -105,7 +105,8 @@ class Certificate(BaseCertificate):
 
 def default_settings(data: Examples, prior: str) -> dict[str, Any]:
     """Return settings from the grid. Those for MNIST and Fashion-MNIST are the recorded ones."""
-    grid.require_kind(prior)
+    if prior not in grid.GRID:
+        raise ValueError(f"prior must be one of {', '.join(grid.GRID)}, not {prior!r}")
     images = image_side(data.features, data.channels) is not None
     if prior == "data-free":
         shape = {"basis": "cosines", "field": 0.1} if images else {"basis": "pixels", "field": 0.0}

@@ -56,7 +56,6 @@ class PriorSettings:
     declared: bool = False  # fixed before the data were seen, so it need not be in the grid
 
     def __post_init__(self) -> None:
-        require_kind(self.prior)
         for name, choices in GRID[self.prior].items():
             value = getattr(self, name)
             if self.declared:
@@ -84,11 +83,6 @@ def _require_possible(name: str, value: Any) -> None:
             raise ValueError(f"basis must be pixels or cosines, not {value!r}")
     elif not (0 < value < 1 or (value == 0 and name != "share")):
         raise ValueError(f"{name} must lie between 0 and 1, not {value!r}")
-
-
-def require_kind(prior: str) -> None:
-    if prior not in GRID:
-        raise ValueError(f"prior must be one of {', '.join(GRID)}, not {prior!r}")
 
 
 def count_recipes(prior: str) -> int:

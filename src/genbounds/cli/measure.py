@@ -36,11 +36,12 @@ def measure(weights: Path, data: str, folder: Path | None, as_json: bool, **opti
     from genbounds.inputs.data.load import read_examples, with_options
     from genbounds.inputs.models.weights import load_model
     from genbounds.report.build import measure_model
+    from genbounds.support.outputs import require_replaceable
 
     if folder is not None:
         from genbounds.report import export  # matplotlib is slow to import
 
-        export.require_free(folder)
+        require_replaceable(folder / name for name in export.FILES)
     files = {"weights": weights, "model": options["model"], "data": data}
     files |= {key: options[key] for key in ("test", "recording")}
     settings = {key: options.pop(key) for key in _SETTINGS}

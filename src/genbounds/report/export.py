@@ -40,17 +40,13 @@ _LATEX = str.maketrans(
 _GLYPHS = {chr(code) for code in (*range(256), *_LATEX)} - set("«»ÐðÞþ")  # those need fontenc
 
 
-def require_free(folder: Path) -> None:
-    """Refuse a folder in which a report would replace a file of the user's."""
-    require_replaceable(folder / name for name in FILES)
-
-
 def write_report(report: Report, folder: str | os.PathLike[str]) -> Path:
     """Write index.html, examples.csv, bounds.csv, bounds.tex and report.json; return the first.
 
     Only the unedited files of an earlier report are replaced.
     """
-    require_free(folder := Path(folder))
+    paths = [Path(folder, name) for name in FILES]
+    require_replaceable(paths)
     stored = report.as_dict()
     examples = [
         {"split": name, **split.example(row, report.class_names)}
@@ -60,9 +56,9 @@ def write_report(report: Report, folder: str | os.PathLike[str]) -> Path:
     bounds = [{key: row[key] for key in _COLUMNS} for row in stored["bounds"]]
     as_json = json.dumps(stored, indent=2) + "\n"
     texts = _page(report), _csv(examples), _csv(bounds), _tabular(report), as_json
-    for name, text in zip(FILES, texts, strict=True):
-        write_output(folder / name, text.encode("utf-8", "backslashreplace"))
-    return folder / FILES[0]
+    for path, text in zip(paths, texts, strict=True):
+        write_output(path, text.encode("utf-8", "backslashreplace"))
+    return paths[0]
 
 
 def _page(report: Report) -> str:
