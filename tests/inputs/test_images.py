@@ -67,13 +67,13 @@ def test_every_kind_of_pixel_is_scaled_alike(tmp_path):
     ("spoil", "message"),
     [
         (lambda root: (root / "test").rename(root / "other"), "train/<class> and test/<class>"),
-        (lambda root: write(root, "test/bird/1.png"), "'bird' .* has no training images"),
+        (lambda root: write(root, "test/bird/1.png"), "'bird' .* has no training examples"),
         (lambda root: write(root, "train/stray.png"), "stray.png has no class"),
         (lambda root: write(root, "test/dog/2.png", Image.new("L", (2, 2))), "2.png is 2 by 2"),
         (lambda root: (root / "train/dog/1.png").write_bytes(b"\x89PNG"), "cannot read .*1.png"),
         (lambda root: (root / "train/dog/2.heic").write_bytes(b"x"), "cannot read .*2.heic"),
         (lambda root: (root / "train/dog/1.png").unlink(), "dog holds no images"),
-        (lambda root: (root / "train/cat").rename(root / "cat"), "two or more classes"),
+        (lambda root: (root / "train/cat").rename(root / "cat"), "every training .* label 'dog'"),
         (lambda root: (root / "test/dog/1.png").unlink(), "holds no images"),
     ],
 )

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from genbounds.inputs.data.files import csv_text, csv_values
+from genbounds.inputs.data.files import csv_layout, csv_text, csv_values
 from genbounds.inputs.data.load import read_examples
 
 X = [[0.5, -1250.25], [1.5, 2.0], [-2.25, 3.0], [4.0, 0.125]]
@@ -97,6 +97,9 @@ def test_every_ordinary_form_gives_the_clean_result(save, form):
         (CLEAN.replace(",3,", ",inf,"), "line 4, column 'b' holds 'inf', which is not finite"),
         (CLEAN.replace(",3,", ",1e39,"), "line 4, column 'b' .* not finite"),
         (CLEAN.replace(",3,", ",three,"), r"line 4, column 'b' holds 'three'.*--ignore \(ignore="),
+        (CLEAN.replace(",3,", ',"3\n0",'), "line 4, column 'b' holds '3.n0', which is not a"),
+        (CLEAN.replace(",3,", ",3_0,"), "line 4, column 'b' holds '3_0', which is not a number"),
+        (CLEAN.replace("café", '"café').strip(), "EOF inside string"),
         (CLEAN.replace("café", ""), r"missing \(.*line 3, column 'label'\)"),
         (CLEAN.replace("café", "café,9"), "line 3 has 4 values, but the table has 3"),
         (CLEAN.replace(",café", ""), "line 3 has 2 values, but the table has 3"),
@@ -201,10 +204,13 @@ def test_chunks_give_what_a_plain_loop_gives(save, monkeypatch):
 
 
 def test_working_memory_does_not_grow_with_the_table(save, monkeypatch):
-    monkeypatch.setattr(csv_values, "_CHUNK_ROWS", 500)
+    monkeypatch.setattr(csv_values, "_CHUNK_ROWS", 100)
+    monkeypatch.setattr(csv_layout, "_LEADING_LINES", 20)
+    monkeypatch.setattr(csv_layout, "_HEAD_ROWS", 20)
     monkeypatch.setattr(csv_text, "_BLOCK", 2**12)
+    read_examples(save(CLEAN))  # which imports pandas
     spare = []
-    for rows in (2000, 8000):
+    for rows in (500, 2000):
         path = save("label" + ",a" * 50 + "\n" + ("1" + ",7" * 50 + "\n") * rows)
         tracemalloc.start()
         size = read_examples(path).train.x.nbytes

@@ -95,9 +95,9 @@ def category_codes(names: Sequence[str], column: int, values: Sequence[str]) -> 
     values the rows hold, and a certificate allows the network's inputs no such dependence.
     """
     name = normalise_name(names[column]) if are_named(names) else str(column)
-    digests = b"".join(_digest(value, name, CODE_WIDTH // 8) for value in values)
-    bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(-1, CODE_WIDTH)
-    return np.asarray((2.0 * bits - 1) / CODE_WIDTH**0.5, np.float32)
+    digest_of = {value: _digest(value, name, CODE_WIDTH // 8) for value in set(values)}
+    bits = np.unpackbits(np.frombuffer(b"".join(digest_of[value] for value in values), np.uint8))
+    return np.asarray((2.0 * bits.reshape(-1, CODE_WIDTH) - 1) / CODE_WIDTH**0.5, np.float32)
 
 
 def _digest(value: str, salt: str, size: int) -> bytes:

@@ -47,19 +47,12 @@ def as_split(part: Labelled, name: str, notes: list[str], like: Values | None = 
     if isinstance(part, Split):
         x, y = as_tensors(part.x, part.y, f"{name}'s ")
         return replace(part, x=x, y=y)
-    inputs, targets = _as_pair(part, name)
-    return Split(*as_tensors(_in_order_of(like, inputs, name, notes), targets, f"{name}'s "))
-
-
-def _as_pair(part: Any, name: str) -> tuple[Any, Any]:
-    if isinstance(part, tuple | list) and len(part) == 2:
-        return part[0], part[1]
-    if hasattr(part, "x") and hasattr(part, "y") and not is_pandas(part):
-        return part.x, part.y
-    raise TypeError(
-        f"{name} must be a split or a pair (x, y), a torch Dataset or DataLoader, or what "
-        f"read_examples or load_dataset returns, not {type(part).__name__}"
-    )
+    if not isinstance(part, tuple | list) or len(part) != 2:
+        raise TypeError(
+            f"{name} must be a split or a pair (x, y), a torch Dataset or DataLoader, or what "
+            f"read_examples or load_dataset returns, not {type(part).__name__}"
+        )
+    return Split(*as_tensors(_in_order_of(like, part[0], name, notes), part[1], f"{name}'s "))
 
 
 def _in_order_of(like: Any, x: Any, name: str, notes: list[str]) -> Any:
@@ -100,7 +93,7 @@ def as_examples(
     if test is not None:
         other = _flat_classes(frames.split(test, "test"), "test")
         labels = _relabelled(other.y, getattr(test, "class_names", ()), examples.class_names)
-        require_one_layout("train", examples.shape, "test", other.shape)
+        require_one_layout("train", examples.shape, "test", other.shape, any_size=True)
         shape = other.shape if len(other.shape) > 1 else examples.shape
         picked = isinstance(test, Examples) and test.test_is_validation
         other = replace(other, y=labels, shape=shape)
@@ -144,20 +137,19 @@ class _Frames:
         return x.iloc[:, inputs] if ids else x, ids
 
     def _holds_categories(self, column: Any) -> bool:
-        if not self.categories or column.dtype.kind != "O":
-            return False
-        return columns.holds_categories(Counter(_cells(column)))
+        is_text = self.categories and column.dtype.kind == "O"
+        return is_text and columns.holds_categories(Counter(_cells(column)))
 
     def _encode(self, x: Any, name: str) -> Tensor:
-        names, blocks = [str(column) for column in self.inputs.columns], []
+        names = [str(column) for column in self.inputs.columns]
         self.notes.extend(columns.on_categories([names[k] for k in self.encoded]))
-        for k in range(x.shape[1]):
-            if k in self.encoded:
-                values, codes = np.unique(_cells(x.iloc[:, k]), return_inverse=True)
-                blocks.append(torch.from_numpy(columns.category_codes(names, k, [*values])[codes]))
-            else:
-                blocks.append(as_tensor(x.iloc[:, [k]], f"{name}'s x").float())
-        return torch.cat(blocks, dim=1)
+        blocks = [
+            columns.category_codes(names, k, _cells(x.iloc[:, k]))
+            if k in self.encoded
+            else x.iloc[:, [k]]
+            for k in range(x.shape[1])
+        ]
+        return torch.cat([as_tensor(block, f"{name}'s x").float() for block in blocks], dim=1)
 
 
 def _cells(values: Any) -> list[str]:

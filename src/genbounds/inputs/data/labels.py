@@ -37,7 +37,6 @@ class Labels:
     codes: NDArray[np.integer[Any]]
     places: Sequence[str]
     verbatim: bool = False
-    least_classes: int = 0  # one-hot rows have a column even for a class that is absent
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +95,7 @@ def map_labels(
     elif splits[0].verbatim:
         names = _sorted_text(training, notes)
     else:
-        least = max(split.least_classes for split in splits)
-        names = _natural_order(training, everywhere, least, notes)
+        names = _natural_order(training, everywhere, notes)
 
     index = {name: k for k, name in enumerate(names)}
     for name, place in everywhere.items():
@@ -148,9 +146,7 @@ def _spell(text: str) -> str:
     return text.capitalize() if text.casefold() in BOOLEANS else text
 
 
-def _natural_order(
-    training: list[str], places: dict[str, str], least: int, notes: list[str]
-) -> list[str]:
+def _natural_order(training: list[str], places: dict[str, str], notes: list[str]) -> list[str]:
     by_hand = f"list the classes in the model's order with {flag('classes')}"
     for name, place in places.items():
         if name.casefold() in MISSING:
@@ -186,7 +182,7 @@ def _natural_order(
                 f"the label {name} ({places[name]}) is not between 0 and {MAX_CLASSES - 1:,}, so "
                 f"it cannot index a model's outputs; {by_hand}"
             )
-    names = [str(k) for k in range(max(least, int(max(numbers.values())) + 1))]
+    names = [str(k) for k in range(int(max(numbers.values())) + 1)]
     if absent := [name for name in names if name not in numbers]:
         notes.append(
             f"The labels stand for themselves, so there are {len(names):,} classes, although no "

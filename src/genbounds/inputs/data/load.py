@@ -97,8 +97,16 @@ def warn_of_raw_pixels(examples: Examples) -> None:
 
 def with_options(name: Location, given: dict[str, Any]) -> tuple[Location, dict[str, Any]]:
     """Return the bare path, and the options that follow it, overruled by those `given`."""
-    path, written = _split_options(name)
-    options = written | given
+    path, options = name, dict[str, Any]()
+    if "?" in str(name) and not os.path.exists(os.path.expanduser(name)):
+        path, _, query = str(name).rpartition("?")
+        for item in filter(None, query.split("&")):
+            key, _, value = map(unquote, item.partition("="))
+            if key in _SWITCHES:
+                options[key] = value.lower() not in ("0", "false", "no")
+            else:
+                options[key] = (as_number(value) or value) if key == "scale" else value
+    options |= given
     if unknown := [key for key in options if key not in _OPTIONS]:
         raise ValueError(
             f"{unknown[0]!r} is no option of a data set; they are {', '.join(_OPTIONS)}"
@@ -112,7 +120,8 @@ def _read(reader: Reader, path: Location, test: Location | None) -> Examples:
         parts, notes = reader.read(path, test), reader.notes
     except MemoryError:
         raise ValueError(f"{path} does not fit in memory; save a sample of it") from None
-    shape = _common_shape(parts[0], parts[-1])
+    ours, theirs = parts[0].x.shape[1:], parts[-1].x.shape[1:]
+    require_one_layout(parts[0].source, ours, parts[-1].source, theirs, any_size=False)
     labels, names = map_labels([part.labels for part in parts], options.classes, notes)
     for name in ("ignore", "group", "keep"):
         if reader.training_columns is None and getattr(options, name):
@@ -141,7 +150,7 @@ def _read(reader: Reader, path: Location, test: Location | None) -> Examples:
             torch.from_numpy(y),
             {name: torch.from_numpy(ids) for name, ids in part.ids.items()},
             part.group,
-            shape,
+            max(ours, theirs, key=len),
             part.channels_moved,
             repeats=options.repeats,
         )
@@ -151,27 +160,16 @@ def _read(reader: Reader, path: Location, test: Location | None) -> Examples:
     return Examples(train, held_out, len(names), names, said, reader.test_is_validation)
 
 
-def _common_shape(train: Part, test: Part) -> tuple[int, ...]:
-    ours, theirs = train.x.shape[1:], test.x.shape[1:]
-    if math.prod(ours) != math.prod(theirs):
-        raise _other_shape(train.source, ours, test.source, theirs)
-    require_one_layout(train.source, ours, test.source, theirs)
-    return max(ours, theirs, key=len)
-
-
-def require_one_layout(train: str, ours: Shape, test: str, theirs: Shape) -> None:
+def require_one_layout(train: str, ours: Shape, test: str, theirs: Shape, any_size: bool) -> None:
     """Refuse two shapes that flattening would make alike, such as channels first and last."""
     first, second = ([size for size in shape if size > 1] for shape in (ours, theirs))
-    has_axes = min(len(first), len(second)) > 1
-    if has_axes and first != second and math.prod(first) == math.prod(second):
-        raise _other_shape(train, ours, test, theirs)
-
-
-def _other_shape(train: str, ours: Shape, test: str, theirs: Shape) -> ValueError:
-    return ValueError(
-        f"an example of {train} has the shape {ours}, but one of {test} has {theirs}; give both "
-        "the same features"
-    )
+    other_axes = min(len(first), len(second)) > 1 and first != second
+    one_size = math.prod(first) == math.prod(second)
+    if (one_size and other_axes) or not (one_size or any_size):
+        raise ValueError(
+            f"an example of {train} has the shape {ours}, but one of {test} has {theirs}; give "
+            "both the same features"
+        )
 
 
 def _divide(part: Part, scale: float) -> None:
@@ -187,20 +185,6 @@ def _looks_like_raw_pixels(x: Floats) -> bool:
         return False
     whole_numbers = not (x[:64] % 1).any()
     return whole_numbers or (x[0].size >= 64 and high > 127)
-
-
-def _split_options(name: Location) -> tuple[Location, dict[str, Any]]:
-    text = str(name)
-    if "?" not in text or os.path.exists(os.path.expanduser(text)):
-        return name, {}
-    path, _, query = text.rpartition("?")
-    pairs = (item.partition("=") for item in query.split("&") if item)
-    options: dict[str, Any] = {key: unquote(value) for key, _, value in pairs}
-    if "scale" in options:
-        options["scale"] = as_number(options["scale"]) or options["scale"]
-    for name in options.keys() & _SWITCHES:
-        options[name] = options[name].lower() not in ("0", "false", "no")
-    return path, options
 
 
 def _mixed(split: Split, notes: list[str]) -> Split:

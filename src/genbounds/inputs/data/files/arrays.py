@@ -172,21 +172,21 @@ def _read_labels(array: Stored, notes: list[str]) -> Labels:
             f"or one-hot rows; name the real labels with {flag('label')}"
         )
     y = array.read()
-    columns = 0
     if y.size > len(y):
-        columns, hot = y.shape[1], y == 1
+        check_class_count(array.name, y.shape[1])
+        hot = y == 1
         if (wrong := (hot.sum(1) != 1) | (~hot & (y != 0)).any(1)).any():
             raise ValueError(
                 f"{array.name}, row {wrong.argmax()} (counted from 0) is not one-hot; save one "
                 "class for each example"
             )
         notes.append(f"{array.name} has one-hot rows, and each stands for the position of its 1.")
-        y = hot.argmax(1)
+        return Labels([*map(str, range(y.shape[1]))], hot.argmax(1), [array.name] * y.shape[1])
     values, firsts, codes = np.unique(y.ravel(), return_index=True, return_inverse=True)
-    check_class_count(array.name, max(len(values), columns))
+    check_class_count(array.name, len(values))
     names = [
         value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
         for value in values
     ]
     places = [f"{array.name}, row {row}, counted from 0" for row in firsts]
-    return Labels(names, codes, places, least_classes=columns)
+    return Labels(names, codes, places)

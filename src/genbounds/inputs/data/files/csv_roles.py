@@ -1,38 +1,27 @@
 """Which of a table's columns is the label, which are features, and which hold ids."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
-from genbounds.inputs.data.columns import (
-    are_named,
-    holds_ids,
-    is_fraction,
-    is_number,
-    match_by_name,
-    on_ids,
-)
+from genbounds.inputs.data import columns
+from genbounds.inputs.data.columns import are_named, is_fraction, is_number
 from genbounds.inputs.data.files.csv_layout import Layout
 from genbounds.inputs.data.labels import MISSING, USUAL_NAMES, as_number, normalise_name
 from genbounds.inputs.data.options import Options, as_list, flag, listed, quoted
 
+_MOST_GUESSED_CLASSES = 1000
+
 
 @dataclass(frozen=True)
 class Roles:
-    """Positions in a table, counted from 0.
-
-    `labels` has both ends of a table without names until all its rows show which holds classes.
-    `kept` has those and the features. `encoded` counts among the features.
-    """
+    """Positions in a table, counted from 0. `encoded` counts among the `features`."""
 
     layout: Layout
-    labels: list[int]
-    kept: list[int]
+    label: int
+    features: list[int]
     ids: list[int]
     group: int | None
-    encoded: frozenset[int] = frozenset()
-
-    @property
-    def features(self) -> list[int]:
-        return [k for k in self.kept if k not in self.labels]
+    encoded: list[int]
 
     @property
     def feature_names(self) -> list[str]:
@@ -49,64 +38,50 @@ def find_roles(layout: Layout, options: Options, training: Roles | None, notes: 
             return replace(training, layout=replace(layout, names=training.layout.names))
 
     def chosen(option: str, given: list[str] | list[str | int]) -> set[int]:
-        """A test table need not have a column that the options leave out."""
-        present = (
-            name
-            for name in given
-            if training is None or _position(name) or _by_name(layout, str(name)) is not None
-        )
-        return {_find(layout, name, option) for name in present}
+        if training:  # a test table need not have a column that the options leave out
+            given = [k for k in given if _position(k) or _by_name(layout, str(k)) is not None]
+        return {_find(layout, name, option) for name in given}
 
     ignored, keep = chosen("ignore", as_list(options.ignore)), chosen("keep", as_list(options.keep))
     group = min(chosen("group", [] if options.group is None else [options.group]), default=None)
-    filled = [k for k, name in enumerate(names) if name or any(layout.column(k))]
+    filled = [k for k, name in enumerate(names) if name or any(layout.head[k])]
+    label = _by_name(layout, training.layout.names[training.label]) if training else None
     if training is None and options.label is not None:
-        label: int | None = _find(layout, options.label, "label")
-    elif training is not None and by_name:
-        label = _by_name(layout, training.layout.names[training.labels[0]])
-    else:
-        label = None
+        label = _find(layout, options.label, "label")
     if label is None:
         label = _by_usual_name(layout, [k for k in filled if k not in ignored and k != group])
     if label is not None and label == group:
-        raise ValueError(f"{title(layout, label)} of {path} cannot be both the label and the group")
+        raise ValueError(f"{layout.title(label)} of {path} cannot be both the label and the group")
     ids: list[int] = []
     for place, k in enumerate(filled):
         # Without a header, a column is a feature unless it plainly counts, as under R's name X.
         name = names[k] if any(names) else "X"
-        if k != label and (k == group or holds_ids(name, layout.column(k), place == len(ids))):
+        if k != label and (
+            k == group or columns.holds_ids(name, layout.head[k], place == len(ids))
+        ):
             ids.append(k)
     left_out = (ignored | set(ids)) - keep - {label}
     kept = sorted({*filled, *([] if label is None else [label])} - left_out)
-    notes.extend(on_ids([key(layout, k) for k in ids if k not in keep]))
+    notes.extend(columns.on_ids([layout.key(k) for k in ids if k not in keep]))
     if len(kept) < 2:
         hint = f"; to make an input of a column of ids, give {flag('keep')}" if ids else ""
         raise ValueError(f"{path} needs a column of labels and at least one of features{hint}")
 
-    if training is not None and not by_name:
-        if len(kept) != len(training.kept):
+    if training and not by_name:
+        if len(kept) - 1 != len(training.features):
             raise ValueError(
                 f"{path} has {len(kept) - 1} features, but {training.layout.path} has "
                 f"{len(training.features)}; give both the same columns"
             )
-        label = kept[training.kept.index(training.labels[0])] if label is None else label
-    labels = _by_content(layout, kept, options.categories) if label is None else [label]
-    roles = Roles(layout, labels, kept, ids, group, training.encoded if training else frozenset())
-    if training is not None and by_name:
-        features = roles.features
-        order = match_by_name(roles.feature_names, training.feature_names, path.name, notes)
-        return replace(roles, kept=[*labels, *(features[k] for k in order)])
-    return roles
-
-
-def key(layout: Layout, column: int) -> str:
-    """Return a name for the column that the options take."""
-    return layout.names[column] or f"column {column + 1}"
-
-
-def title(layout: Layout, column: int) -> str:
-    name = layout.names[column]
-    return f"column {quoted(name)}" if name else f"column {column + 1}"
+        label = kept[sum(k < training.label for k in training.features)] if label is None else label
+    label = _by_content(layout, kept, options.categories) if label is None else label
+    features = [k for k in kept if k != label]
+    if training and by_name:
+        own = [names[k] for k in features]
+        order = columns.match_by_name(own, training.feature_names, path.name, notes)
+        features = [features[k] for k in order]
+    encoded = training.encoded if training else _categories(layout, features, options)
+    return Roles(layout, label, features, ids, group, encoded)
 
 
 def _by_name(layout: Layout, name: str) -> int | None:
@@ -154,34 +129,50 @@ def _by_usual_name(layout: Layout, kept: list[int]) -> int | None:
     return None
 
 
-def _by_content(layout: Layout, kept: list[int], categories: bool) -> list[int]:
-    """Take the only column of text; or, without names, the ends that may hold classes."""
+def _by_content(layout: Layout, kept: list[int], categories: bool) -> int:
+    """Take the only column of text; or, without names, the only end that holds classes."""
 
     def is_text(column: int) -> bool:
-        cells = [cell for cell in layout.column(column) if cell.casefold() not in MISSING]
+        cells = [cell for cell in layout.head[column] if cell.casefold() not in MISSING]
         words = 2 * sum(map(is_number, cells[:60])) < len(cells[:60])
         return words and (len(cells) < 10 or len(set(cells)) < len(cells))
 
     texts = [k for k in kept if is_text(k)]
-    ends = [k for k in (kept[0], kept[-1]) if not any(map(is_fraction, layout.column(k)))]
-    if len(texts) == 1:
-        # Where text may be an input too, a few whole numbers at an end are as likely the labels.
-        rivals = [k for k in ends if k not in texts and 1 < len(set(layout.column(k))) <= 5]
-        if not (categories and rivals and texts != kept[-1:]):
-            return texts
-    elif not texts and ends and not are_named(layout.names):
-        return ends
-    raise label_in_doubt(layout, kept)
-
-
-def label_in_doubt(layout: Layout, kept: list[int]) -> ValueError:
+    ends = [k for k in (kept[0], kept[-1]) if not any(map(is_fraction, layout.head[k]))]
+    # Where text may be an input too, a few whole numbers at an end are as likely the labels.
+    rivals = [k for k in ends if k not in texts and 1 < len(set(layout.head[k])) <= 5]
+    if len(texts) == 1 and not (categories and rivals and texts != kept[-1:]):
+        return texts[0]
     if are_named(layout.names):
-        return ValueError(
+        raise ValueError(
             f"{layout.path} has no column with a usual name for labels, such as label, target, "
             f"class or y; choose among {listed(layout.names[k] for k in kept)} with {flag('label')}"
         )
-    return ValueError(
-        f"{layout.path} does not name its columns, and their values do not show which holds the "
-        f"labels; give {flag('label', 'first')}, last, a position from 1 to {len(layout.names)}, "
-        "or its name if the first row is a header"
-    )
+    found = [k for k, counts in _tally(layout, ends).items() if _may_be_classes(counts)]
+    if texts or len(found) != 1:
+        raise ValueError(
+            f"{layout.path} does not name its columns, and their values do not show which holds "
+            f"the labels; give {flag('label', 'first')}, last, a position from 1 to "
+            f"{len(layout.names)}, or its name if the first row is a header"
+        )
+    return found[0]
+
+
+def _may_be_classes(counts: Counter[str]) -> bool:
+    present = [value for value in counts if value.casefold() not in MISSING]
+    return 1 < len(present) <= _MOST_GUESSED_CLASSES and not any(map(is_fraction, present))
+
+
+def _categories(layout: Layout, features: list[int], options: Options) -> list[int]:
+    worded = [k for k in features if options.categories and not all(map(is_number, layout.head[k]))]
+    found = {k for k, counts in _tally(layout, worded).items() if columns.holds_categories(counts)}
+    return [place for place, k in enumerate(features) if k in found]
+
+
+def _tally(layout: Layout, wanted: list[int]) -> dict[int, Counter[str]]:
+    """Count these columns' values in every row: a sorted file starts as if one were constant."""
+    counts = {k: Counter[str]() for k in wanted}
+    for cells in layout.cells() if wanted else ():
+        for k in wanted:
+            counts[k][cells[k].strip()] += 1
+    return counts

@@ -1,10 +1,11 @@
-"""The lines of a table's file, which is opened once."""
+"""The lines and the rows of a table's file, which is opened once."""
 
 import codecs
+import csv
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, TextIO
+from typing import IO, NamedTuple, TextIO
 
 import chardet
 
@@ -16,6 +17,14 @@ _BLOCK, _SEARCHED = 2**20, 2**28
 _ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 Numbered = Iterator[tuple[int, str]]
+
+
+class Row(NamedTuple):
+    """Its text takes several of the file's lines, from `number` on, if a quoted cell does."""
+
+    number: int
+    cells: list[str]
+    text: str
 
 
 def find_encoding(path: Path, file: IO[bytes]) -> str:
@@ -58,6 +67,31 @@ def numbered_lines(path: Path, text: TextIO) -> Numbered:
             )
         yield number, line if line[-1] == "\n" else line + "\n"
         line, number = text.readline(limits.MAX_LINE), number + 1
+
+
+def split_row(path: Path, number: int, text: str, rest: Numbered, separator: str) -> Row:
+    """Split a line into cells, and take more from `rest` while a quotation mark is open."""
+    taken = [text]
+
+    def lines() -> Iterator[str]:
+        yield text
+        for _, more in rest:
+            taken.append(more)
+            yield more
+
+    try:
+        cells = next(csv.reader(lines(), delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise ValueError(
+            f"{path}, line {number} cannot be split into cells ({error}); look for a quotation "
+            "mark that is not closed"
+        ) from error
+    return Row(number, cells, "".join(taken))
+
+
+def length(cells: Sequence[str]) -> int:
+    """Count the cells, but for the empty ones with which spreadsheets pad a row."""
+    return next((k for k in range(len(cells), 0, -1) if cells[k - 1].strip()), 0)
 
 
 def not_text(path: Path, encoding: str) -> ValueError:

@@ -3,34 +3,21 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from genbounds.inputs.data import columns, limits
-from genbounds.inputs.data.columns import is_fraction, is_number, is_word
-from genbounds.inputs.data.files.csv_header import (
-    could_be_names,
-    header_in_doubt,
-    in_order,
-    stands_out,
-)
+from genbounds.inputs.data.columns import is_number, is_word
 from genbounds.inputs.data.files.csv_layout import Layout, find_layout
-from genbounds.inputs.data.files.csv_roles import Roles, find_roles, key, label_in_doubt, title
-from genbounds.inputs.data.files.csv_text import (
-    Numbered,
-    count_lines,
-    find_encoding,
-    not_text,
-    numbered_lines,
-)
+from genbounds.inputs.data.files.csv_roles import Roles, find_roles
+from genbounds.inputs.data.files.csv_text import count_lines, find_encoding, not_text
 from genbounds.inputs.data.labels import BOOLEANS, MISSING, Floats, Labels, Part, check_class_count
-from genbounds.inputs.data.options import Options, as_list, flag, listed, quoted
+from genbounds.inputs.data.options import Options, flag, listed, quoted
 
 _OTHER_MARK = {".": ",", ",": "."}
 # By decimal mark: a number with its thousands set apart, as in 1,234.5.
@@ -39,30 +26,7 @@ _GROUPED = {
     for mark, other in _OTHER_MARK.items()
 }
 _CHUNK_CHARACTERS, _CHUNK_ROWS = 2**22, 2**14
-_MOST_GUESSED_CLASSES = 1000
-
-
-class _Texts:
-    """A column kept as text. Row i holds values[codes[i]], first seen on lines[codes[i]]."""
-
-    def __init__(self, rows: int) -> None:
-        self.codes = np.empty(rows, np.int32)
-        self.code_of: dict[str, int] = {}
-        self.lines: list[int] = []
-
-    def add(self, start: int, cells: Sequence[str], lines: Sequence[int]) -> None:
-        for row, (cell, line) in enumerate(zip(cells, lines, strict=True), start):
-            self.codes[row] = self.code_of.setdefault(cell.strip(), len(self.lines))
-            if len(self.code_of) > len(self.lines):
-                self.lines.append(line)
-
-    @property
-    def values(self) -> list[str]:
-        return list(self.code_of)
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return dict(zip(self.code_of, np.bincount(self.codes).tolist(), strict=True))
+_MISSING = "has a missing value; fill it in or remove the row"
 
 
 def read_table(
@@ -76,223 +40,158 @@ def read_table(
         )
     try:
         with io.TextIOWrapper(file, encoding) as text:
-            layout = find_layout(path, numbered_lines(path, text), options, notes)
-            if training and options.header and layout.names != training.layout.names:
-                unsaid = replace(options, header=None)  # a test file may lack the header
-                layout = find_layout(path, numbered_lines(path, text), unsaid, notes)
+            layout = find_layout(path, text, options, training.layout if training else None, notes)
             width, above = len(layout.names) - 1, layout.first_line - 1
             most = min(limits.MAX_EXAMPLES, limits.MAX_VALUES // width)
-            rows = count_lines(path, text, most + above) - above
-            limits.check_size(path, min(rows, most + 1), width)
-            table = _Table(find_roles(layout, options, training, notes), options, rows)
-            table.fill(layout.examples(numbered_lines(path, text)))
+            lines = count_lines(path, text, most + above) - above
+            limits.check_size(path, min(lines, most + 1), width)
+            roles = find_roles(layout, options, training, notes)
+            part = _read_values(roles, (training or roles).feature_names, lines, options, notes)
     except UnicodeError as error:
         raise not_text(path, encoding) from error
-    if training is None:
-        table.settle_roles()
-    return table.as_part((training or table.roles).feature_names, notes), table.roles
+    return part, roles
 
 
-class _Table:
-    """The columns of numbers as one array, and the others as text until their roles are known."""
+def _read_values(
+    roles: Roles, names: list[str], most: int, options: Options, notes: list[str]
+) -> Part:
+    """Read up to `most` rows. Categories are encoded under the training features' `names`."""
+    layout, path, features = roles.layout, roles.layout.path, roles.features
+    encoded = [features[place] for place in roles.encoded]
+    numbers = _Numbers(layout, [k for k in features if k not in encoded], options)
+    # The column that each input comes from.
+    sources = np.repeat(features, np.where(np.isin(features, encoded), columns.CODE_WIDTH, 1))
+    limits.check_size(path, most, len(sources))
+    x = np.empty((most, len(sources)), np.float32)
+    ids = {k: np.empty(most, np.int64) for k in roles.ids}
+    # Until all the labels are known, each goes by the first line that has it.
+    first_line_of, firsts = dict[str, int](), np.empty(most, np.int64)
+    done = 0
+    for frame in _frames(layout, numbers, {roles.label, *encoded, *ids}):
+        rows, done = slice(done, done + len(frame)), done + len(frame)
+        x[rows, ~np.isin(sources, encoded)] = numbers.read(frame)
+        for place, k in zip(roles.encoded, encoded, strict=True):
+            x[rows, sources == k] = columns.category_codes(names, place, frame[k].tolist())
+        labels = frame[roles.label].items()
+        firsts[rows] = [first_line_of.setdefault(cell.strip(), line) for line, cell in labels]
+        check_class_count(path, len(first_line_of))
+        for k in ids:
+            ids[k][rows] = columns.id_codes(frame[k].tolist())
+        if roles.group is not None:
+            missing = frame[roles.group].str.strip().str.casefold().isin(MISSING)
+            if missing.any():
+                raise ValueError(f"{_place(layout, missing.idxmax(), roles.group)} {_MISSING}")
 
-    def __init__(self, roles: Roles, options: Options, rows: int) -> None:
-        self.roles, self.layout, self.options = roles, roles.layout, options
-        features = roles.features
-        worded = [
-            k
-            for place, k in enumerate(features)
-            if place in roles.encoded
-            or (options.categories and not all(map(is_number, self.layout.column(k))))
-        ]
-        self.texts = {k: _Texts(rows) for k in [*roles.labels, *worded]}
-        self.numeric = [k for k in features if k not in self.texts]
-        self.x = np.empty((rows, len(self.numeric)), np.float32)
-        self.ids = {k: np.empty(rows, np.int64) for k in roles.ids}
-        self.decimal = options.decimal or _find_decimal(self.layout, features)
-        self.mark = self.decimal or ("," if self.layout.separator == ";" else ".")
-        self.guessed_no_header = options.header is None and not any(self.layout.names)
-
-    def fill(self, examples: Numbered) -> None:
-        done = 0
-        for lines, text in _chunks(examples):
-            frame = pd.read_csv(
-                io.BytesIO(text.encode()),
-                sep=self.layout.separator,
-                decimal=self.mark,
-                header=None,
-                usecols=[*{*self.numeric, *self.texts, *self.ids}],
-                dtype=dict.fromkeys([*self.texts, *self.ids], object),
-                skipinitialspace=True,
-                na_filter=False,
-                low_memory=False,
-            )
-            rows = slice(done, done + len(lines))
-            self.x[rows] = self._numbers(frame[self.numeric], lines)
-            for k, texts in self.texts.items():
-                texts.add(done, frame[k].tolist(), lines)
-            if len(self.roles.labels) == 1:
-                check_class_count(self.layout.path, len(self.texts[self.roles.labels[0]].lines))
-            for k, ids in self.ids.items():
-                ids[rows] = self._ids(k, frame[k].tolist(), lines)
-            done = rows.stop
-        self.x, self.ids = self.x[:done], {k: ids[:done] for k, ids in self.ids.items()}
-        for texts in self.texts.values():
-            texts.codes = texts.codes[:done]
-
-    def settle_roles(self) -> None:
-        """Decide what takes every row: a sorted file starts with one label, like a constant."""
-        roles, layout = self.roles, self.layout
-        if self.options.label is None and not columns.are_named(layout.names):
-            found = [k for k in roles.labels if _may_be_classes(self.texts[k].values)]
-            if len(found) != 1:
-                raise label_in_doubt(layout, roles.kept)
-            roles = replace(roles, labels=found)
-        (label, count), *others = self.texts[roles.labels[0]].counts.items()
-        alone = count == 1 and any(count > 1 for _, count in others)
-        first, *rest = layout.head
-        like_a_name = is_word(label) or (len(first) > 2 and in_order(first))
-        doubtful = alone and like_a_name and label not in as_list(self.options.classes)
-        if (
-            self.guessed_no_header
-            and doubtful
-            and (could_be_names(first) or stands_out(first, rest))
-        ):
-            raise header_in_doubt(layout.path, layout.first_line, first)
-        encoded = frozenset(
-            place
-            for place, k in enumerate(roles.features)
-            if self.options.categories and k in self.texts
-            if columns.holds_categories(self.texts[k].counts)
+    x = x[:done]
+    notes.append(f"The labels of {path.name} are in {layout.title(roles.label)}.")
+    if columns.are_named(layout.names):
+        notes.append(f"The inputs are these columns, in order: {listed(roles.feature_names)}.")
+    notes.extend(columns.on_categories([layout.key(k) for k in encoded]))
+    if numbers.decimal == ",":
+        notes.append(f"In {path.name}, the comma is the decimal mark.")
+    if len(large := sources[np.maximum(x.max(0), -x.min(0)) > 2**24]):
+        notes.append(
+            f"In {path.name}, values are rounded to float32's seven digits, which loses units in "
+            f"{', '.join(map(layout.title, large[:5]))}."
         )
-        self.roles = replace(roles, encoded=encoded)
+    codes = np.searchsorted([*first_line_of.values()], firsts[:done])
+    places = [_place(layout, line, roles.label) for line in first_line_of.values()]
+    by_name = {layout.key(k): values[:done] for k, values in ids.items()}
+    group = None if roles.group is None else layout.key(roles.group)
+    return Part(str(path), x, Labels([*first_line_of], codes, places), ids=by_name, group=group)
 
-    def as_part(self, names: list[str], notes: list[str]) -> Part:
-        """Categories are encoded under `names`, those of the training table's features."""
-        roles, layout, path = self.roles, self.layout, self.layout.path
-        (label,), features = roles.labels, roles.features
-        notes.append(f"The labels of {path.name} are in {title(layout, label)}.")
-        if columns.are_named(layout.names):
-            notes.append(f"The inputs are these columns, in order: {listed(roles.feature_names)}.")
-        notes.extend(
-            columns.on_categories([key(layout, features[k]) for k in sorted(roles.encoded)])
-        )
-        if self.decimal == ",":
-            notes.append(f"In {path.name}, the comma is the decimal mark.")
-        sizes = np.maximum(self.x.max(0), -self.x.min(0))
-        if large := [title(layout, self.numeric[k]) for k in np.flatnonzero(sizes > 2**24)]:
-            notes.append(
-                f"In {path.name}, values are rounded to float32's seven digits, which loses units "
-                f"in {', '.join(large[:5])}."
+
+def _frames(layout: Layout, numbers: "_Numbers", texts: set[int]) -> Iterator[pd.DataFrame]:
+    """Yield the numbers and these columns of text, a chunk at a time, indexed by their lines."""
+    examples = layout.examples()
+    while True:
+        chunk, size = {}, 0
+        for number, text in islice(examples, _CHUNK_ROWS):
+            chunk[number], size = text, size + len(text)
+            if size >= _CHUNK_CHARACTERS:
+                break
+        if not chunk:
+            return
+        yield pd.read_csv(
+            io.BytesIO("".join(chunk.values()).encode()),
+            sep=layout.separator,
+            decimal=numbers.mark,
+            header=None,
+            usecols=[*texts.union(numbers.numeric)],
+            dtype=dict.fromkeys(texts, object),
+            skipinitialspace=True,
+            na_filter=False,
+            low_memory=False,
+        ).set_axis([*chunk])
+
+
+def _place(layout: Layout, line: int, column: int) -> str:
+    return f"{layout.path}, line {line}, {layout.title(column)}"
+
+
+class _Numbers:
+    """Reads the numbers of one table, however a spreadsheet has spelt them."""
+
+    def __init__(self, layout: Layout, numeric: list[int], options: Options) -> None:
+        self.layout, self.numeric, self.options = layout, numeric, options
+        usual = "," if layout.separator == ";" else "."
+        self.decimal = options.decimal or self._find_decimal(usual)
+        self.mark = self.decimal or usual
+
+    def _find_decimal(self, usual: str) -> str | None:
+        """Return the decimal mark, if the leading rows have one."""
+        cells = [cell for k in self.numeric for cell in self.layout.head[k]]
+        shown, doubtful = Counter[str](), None
+        for cell in cells:
+            mark = max(".,", key=cell.rfind)
+            if mark in cell and is_number(cell):
+                if not _GROUPED[_OTHER_MARK[mark]].fullmatch(cell):
+                    shown[mark] += 1
+                elif mark != usual:
+                    doubtful = doubtful or cell
+        if shown:
+            return shown.most_common(1)[0][0]
+        if doubtful:
+            raise ValueError(
+                f"in {self.layout.path}, {quoted(doubtful)} may have a decimal mark or a thousands "
+                f"mark; give the decimal mark, '.' or ',', with {flag('decimal')}"
             )
-        texts = self.texts[label]
-        labels = Labels(texts.values, texts.codes, [self._place(n, label) for n in texts.lines])
-        ids = {key(layout, k): codes for k, codes in self.ids.items()}
-        group = None if roles.group is None else key(layout, roles.group)
-        return Part(str(path), self._inputs(names), labels, ids=ids, group=group)
+        return usual if any(usual in cell for cell in cells) else None
 
-    def _inputs(self, names: list[str]) -> Floats:
-        """Put the features that were kept as text back among the numbers."""
-        roles, blocks, done = self.roles, [], 0
-        features = roles.features
-        width = len(features) + (columns.CODE_WIDTH - 1) * len(roles.encoded)
-        limits.check_size(self.layout.path, len(self.x), width)
-        as_text = [(place, k) for place, k in enumerate(features) if k in self.texts]
-        for earlier, (place, k) in enumerate(as_text):
-            texts = self.texts[k]
-            values: Floats
-            if place in roles.encoded:
-                values = columns.category_codes(names, place, texts.values)
-            else:
-                values = self._numbers(pd.DataFrame({k: texts.values}), texts.lines)
-            blocks += [self.x[:, done : place - earlier], values[texts.codes]]
-            done = place - earlier
-        return np.hstack([*blocks, self.x[:, done:]]) if blocks else self.x
-
-    def _numbers(self, frame: pd.DataFrame, lines: Sequence[int]) -> Floats:
-        numbers = frame.copy(deep=False)
-        for column, dtype in frame.dtypes.items():
+    def read(self, frame: pd.DataFrame) -> Floats:
+        numbers = frame[self.numeric].copy(deep=False)
+        for column, dtype in numbers.dtypes.items():
             if dtype.kind not in "biuf":
-                cells = [_tidy(str(cell), self.mark, bool(self.decimal)) for cell in frame[column]]
-                numbers[column] = pd.to_numeric(pd.Series(cells), errors="coerce")
+                cells = frame[column].astype(str).map(self._tidy)
+                numbers[column] = pd.to_numeric(cells, errors="coerce")
         with np.errstate(over="ignore"):
             x: Floats = numbers.to_numpy(np.float64).astype(np.float32)
         if np.isfinite(x).all():
             return x
         row, place = np.argwhere(~np.isfinite(x))[0]
-        k, cell = int(frame.columns[place]), str(frame.iat[row, place]).strip()
+        line, column = frame.index[row], self.numeric[place]
+        cell, layout, options = str(frame.at[line, column]).strip(), self.layout, self.options
         fault = _fault(cell, x[row, place])
-        if is_word(cell) and self.guessed_no_header and lines[row] == self.layout.first_line:
+        guessed = options.header is None and not any(layout.names)
+        if is_word(cell) and guessed and line == layout.first_line:
             fault += ". If the line is a header, give --header (header=True)"
-        if not self.options.categories and columns.holds_categories(Counter(self.layout.column(k))):
+        if not options.categories and columns.holds_categories(Counter(layout.head[column])):
             fault += ". To encode it as certify does, give --categories (categories=True)"
-        raise ValueError(f"{self._place(lines[row], k)} {fault}")
+        raise ValueError(f"{_place(layout, line, column)} {fault}")
 
-    def _ids(self, k: int, cells: list[str], lines: Sequence[int]) -> NDArray[np.int64]:
-        for cell, line in zip(cells, lines, strict=True):
-            if k == self.roles.group and cell.strip().casefold() in MISSING:
-                raise ValueError(f"{self._place(line, k)} {_fault(cell.strip(), np.nan)}")
-        return columns.id_codes(cells)
-
-    def _place(self, line: int, column: int) -> str:
-        return f"{self.layout.path}, line {line}, {title(self.layout, column)}"
-
-
-def _chunks(examples: Numbered) -> Iterator[tuple[list[int], str]]:
-    """Yield the numbers of some lines, and their text."""
-    numbers, texts, size = [], [], 0
-    for number, text in examples:
-        numbers.append(number)
-        texts.append(text)
-        size += len(text)
-        if size >= _CHUNK_CHARACTERS or len(numbers) >= _CHUNK_ROWS:
-            yield numbers, "".join(texts)
-            numbers, texts, size = [], [], 0
-    if numbers:
-        yield numbers, "".join(texts)
-
-
-def _may_be_classes(values: list[str]) -> bool:
-    present = [value for value in values if value.casefold() not in MISSING]
-    few_whole = 1 < len(present) <= _MOST_GUESSED_CLASSES and not any(map(is_fraction, present))
-    return few_whole or (bool(present) and all(map(is_word, present)))
-
-
-def _find_decimal(layout: Layout, features: list[int]) -> str | None:
-    """Return the decimal mark, if the leading rows have one."""
-    usual, doubtful = "," if layout.separator == ";" else ".", None
-    cells = [row[k] for row in layout.head for k in features]
-    shown = {".": 0, ",": 0}
-    for cell in cells:
-        mark = max(shown, key=cell.rfind)
-        if mark in cell and is_number(cell):
-            if not _GROUPED[_OTHER_MARK[mark]].fullmatch(cell):
-                shown[mark] += 1
-            elif mark != usual:
-                doubtful = doubtful or cell
-    if any(shown.values()):
-        return max(shown, key=lambda mark: shown[mark])
-    if doubtful:
-        raise ValueError(
-            f"in {layout.path}, {quoted(doubtful)} may have a decimal mark or a thousands mark; "
-            f"give the decimal mark, '.' or ',', with {flag('decimal')}"
-        )
-    return usual if any(usual in cell for cell in cells) else None
-
-
-def _tidy(cell: str, mark: str, mark_is_known: bool) -> str:
-    """Respell a number as a spreadsheet shows it, so that pandas can read it."""
-    cell = cell.strip().replace("−", "-")
-    if cell.casefold() in BOOLEANS:
-        return str(BOOLEANS[cell.casefold()])
-    if mark_is_known and _GROUPED[mark].fullmatch(cell):
-        cell = re.sub(rf"[^-\d{mark}]", "", cell)
-    return "" if _OTHER_MARK[mark] in cell else cell.replace(mark, ".")
+    def _tidy(self, cell: str) -> str:
+        """Respell a number as a spreadsheet shows it, so that pandas can read it."""
+        cell = cell.strip().replace("−", "-").casefold()
+        if cell in BOOLEANS:
+            return str(BOOLEANS[cell])
+        if self.decimal and _GROUPED[self.mark].fullmatch(cell):
+            cell = re.sub(rf"[^-\d{self.mark}]", "", cell)
+        return "" if _OTHER_MARK[self.mark] in cell else cell.replace(self.mark, ".")
 
 
 def _fault(cell: str, value: float) -> str:
     if cell.casefold() in MISSING:
-        return "has a missing value; fill it in or remove the row"
+        return _MISSING
     if np.isinf(value):
         return f"holds {quoted(cell)}, which is not finite in float32; correct it or remove the row"
     if is_number(cell):

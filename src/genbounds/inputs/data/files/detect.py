@@ -1,22 +1,20 @@
 """From a name or a path to the splits that it holds. A file is known by its first bytes."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from genbounds.inputs.data.dataset import Dataset, Split
 from genbounds.inputs.data.files import idx
 from genbounds.inputs.data.files.archives import list_arrays, open_bytes
 from genbounds.inputs.data.files.arrays import find_pairs, read_pair, split_of
-from genbounds.inputs.data.files.images import read_image_folders, split_folders
+from genbounds.inputs.data.files.csv_roles import Roles
+from genbounds.inputs.data.files.images import read_image_folder, split_folders
 from genbounds.inputs.data.labels import Labels, Part
 from genbounds.inputs.data.named import NAMES, load_named
 from genbounds.inputs.data.options import Options
 from genbounds.support.checks import unknown_name
-
-if TYPE_CHECKING:
-    from genbounds.inputs.data.files.csv_roles import Roles
 
 Location = str | os.PathLike[str]
 _FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".npz", ".pt", ".pth")
@@ -30,32 +28,31 @@ class Reader:
 
     options: Options
     notes: list[str] = field(default_factory=list)
-    training_columns: "Roles | None" = None
-    from_class_folders: bool = False
+    training_columns: Roles | None = None
+    from_class_folders: bool = True
     test_is_validation: bool = False
 
     def read(self, path: Location, test: Location | None) -> list[Part]:
         """Return the training split, and the test split if there is one."""
         label = self.options.label
-        splits = self._find(path, label, _BOTH if test is None else _FIRST)
+        parts = self._find(path, label, _BOTH if test is None else _FIRST)
         if test is not None:
-            splits += self._find(test, None if os.path.isfile(str(label)) else label, _LAST)
+            parts += self._find(test, None if os.path.isfile(str(label)) else label, _LAST)
             self.notes.append(f"The training examples are from {path}, the test from {test}.")
-        folders = [split for split in splits if isinstance(split, Path)]
-        self.from_class_folders = len(folders) == len(splits)
-        given = self.options.classes is not None
-        images = read_image_folders(folders, given, self.notes) if folders else []
-        return [images.pop(0) if isinstance(split, Path) else split for split in splits]
+        if self.from_class_folders and parts[0].x.shape[1] != parts[-1].x.shape[1]:  # one is grey
+            parts = [replace(each, x=each.x.repeat(3 // each.x.shape[1], 1)) for each in parts]
+        return parts
 
-    def _find(self, where: Location, label: str | int | None, wanted: slice) -> list[Part | Path]:
-        """Read the `wanted` splits, but for folders of class folders, which are read together."""
+    def _find(self, where: Location, label: str | int | None, wanted: slice) -> list[Part]:
+        """Read the `wanted` splits."""
         if isinstance(where, str) and where in NAMES:
-            data = load_named(where)
+            data, self.from_class_folders = load_named(where), False
             return [_named_part(data, split) for split in [data.train, data.test][wanted]]
         path = _existing(where)
         if not path.is_dir():
+            self.from_class_folders = False
             with open_bytes(path) as file:
-                return [*self._read_file(path, file, label, wanted)]
+                return self._read_file(path, file, label, wanted)
         files = _split_files(path)
         chosen = files or split_folders(path)
         if len(chosen) == 2 and wanted is _BOTH:
@@ -64,7 +61,8 @@ class Reader:
         self._note_validation(path, [split_of(each.name)[0] for each in chosen], wanted)
         if files:
             return [self._find(each, label, _FIRST)[0] for each in files[wanted]]
-        return [*chosen[wanted]]
+        ordering = None if wanted is _LAST or self.options.classes is not None else chosen[0]
+        return [read_image_folder(each, each == ordering, self.notes) for each in chosen[wanted]]
 
     def _read_file(
         self, path: Path, file: IO[bytes], label: str | int | None, wanted: slice
@@ -73,8 +71,7 @@ class Reader:
         file.seek(0)
         if idx.is_idx(start):
             labels = idx.find_labels(path, label, self.notes)
-            pair = idx.stored(path, file), idx.read_whole(labels)
-            return [read_pair(*pair, self.options, self.notes)]
+            return [read_pair(idx.read(path), idx.read(labels), self.options, self.notes)]
         if start.startswith(_ARCHIVES):
             pairs = find_pairs(path, list_arrays(path, file), label, self.notes)
             self._note_validation(path, [*pairs], wanted)
@@ -83,12 +80,11 @@ class Reader:
             raise ValueError(f"{path} holds one array; save two, with numpy.savez(path, x=x, y=y)")
         if path.suffix in (".npz", ".pt", ".pth"):
             raise ValueError(f"{path} does not start as a {path.suffix} file does; save it again")
-        from genbounds.inputs.data.files.csv_values import (
-            read_table,  # imports pandas, which is slow
-        )
+        from genbounds.inputs.data.files import csv_values  # imports pandas, which is slow
 
-        part, roles = read_table(path, file, self.options, self.training_columns, self.notes)
-        self.training_columns = self.training_columns or roles
+        training = self.training_columns
+        part, roles = csv_values.read_table(path, file, self.options, training, self.notes)
+        self.training_columns = training or roles
         return [part]
 
     def _note_validation(self, path: Path, splits: list[str], wanted: slice) -> None:

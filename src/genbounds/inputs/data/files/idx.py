@@ -3,12 +3,9 @@
 import math
 import re
 import struct
-from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from genbounds.inputs.data import limits
 from genbounds.inputs.data.files.archives import open_bytes
@@ -20,7 +17,7 @@ _NAME = re.compile(r"(.*)(images|labels)[-._]idx\d[-._]\w+(\.gz)?", re.IGNORECAS
 
 
 def is_idx(start: bytes) -> bool:
-    return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _TYPES and start[3] > 0
+    return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _TYPES and 0 < start[3] < 5
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -60,28 +57,17 @@ def _named(folder: Path, kind: str) -> dict[str, Path]:
     return {m[1]: path for m, path in matches if m and m[2].lower() == kind and path.is_file()}
 
 
-def stored(path: Path, file: IO[bytes]) -> Stored:
-    start = file.read(4)
-    if not is_idx(start) or len(sizes := file.read(4 * start[3])) < 4 * start[3] or start[3] > 4:
-        raise ValueError(f"{path} does not start as an IDX file does; copy it again")
-    shape, dtype = struct.unpack(f">{start[3]}I", sizes), np.dtype(_TYPES[start[2]])
-    limits.check_size(path, shape[0], math.prod(shape[1:]))
-    if len(shape) == 3:  # grey images
-        shape = (shape[0], 1, *shape[1:])
-
-    def read() -> NDArray[Any]:
+def read(path: Path) -> Stored:
+    with open_bytes(path) as file:
+        start = file.read(4)
+        if not is_idx(start) or len(sizes := file.read(4 * start[3])) < 4 * start[3]:
+            raise ValueError(f"{path} does not start as an IDX file does; copy it again")
+        shape, dtype = struct.unpack(f">{start[3]}I", sizes), np.dtype(_TYPES[start[2]])
+        limits.check_size(path, shape[0], math.prod(shape[1:]))
         size = math.prod(shape) * dtype.itemsize
         if len(content := file.read(size + 1)) != size:
             fault = "ends before" if len(content) < size else "is longer than"
             raise ValueError(f"{path} {fault} the size that it declares; copy it again")
-        return np.frombuffer(content, dtype).reshape(shape)
-
-    return Stored(str(path), shape, dtype, read)
-
-
-def read_whole(path: Path) -> Stored:
-    """Read a file of labels at once, so that it is closed again before the images are read."""
-    with open_bytes(path) as file:
-        labels = stored(path, file)
-        values = labels.read()
-    return replace(labels, read=lambda: values)
+    if len(shape) == 3:  # grey images
+        shape = (shape[0], 1, *shape[1:])
+    return Stored(str(path), shape, dtype, lambda: np.frombuffer(content, dtype).reshape(shape))
