@@ -60,7 +60,9 @@ def test_every_kind_of_pixel_is_scaled_alike(tmp_path):
     torch.testing.assert_close(torch.cat([data.train.x, data.test.x]), expected.expand(5, -1))
     write(tmp_path, "train/b/4.png", grey.convert("RGBA"))
     write(tmp_path, "train/b/5.png", grey.convert("P"))
-    torch.testing.assert_close(gb.load_dataset(tmp_path).train.x, expected.repeat(6, 3))
+    mixed = gb.load_dataset(tmp_path)
+    torch.testing.assert_close(torch.cat([mixed.train.x, mixed.test.x]), expected.repeat(7, 3))
+    assert read_examples(tmp_path / "test", tmp_path / "train", classes="a,b").shape == (3, 3, 5)
 
 
 @pytest.mark.parametrize(

@@ -228,6 +228,7 @@ NUMBERED_SPECTRA = SPECTRA.replace("oil", "0").replace("wine", "1")
     "content",
     [
         "0,1,2\n" + SMALL,
+        "1,2,3\n" + SMALL,
         "400,410,420,type\n" + SPECTRA,
         "75.5,60.2,99.5,type\n" + SPECTRA,
         "400.5,410.5,420.5,type\n" + SPECTRA,

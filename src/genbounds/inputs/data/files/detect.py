@@ -61,6 +61,7 @@ class Reader:
         self._note_validation(path, [split_of(each.name)[0] for each in chosen], wanted)
         if files:
             return [self._find(each, label, _FIRST)[0] for each in files[wanted]]
+        # The training folders give the classes their order, unless the user has.
         ordering = None if wanted is _LAST or self.options.classes is not None else chosen[0]
         return [read_image_folder(each, each == ordering, self.notes) for each in chosen[wanted]]
 
