@@ -134,7 +134,8 @@ def _arff_layout(path: Path, text: TextIO) -> Layout:
             names.append(attribute[1].strip("'\""))
         elif line.strip().casefold() == "@data":
             break
-    number, first = next(((n, line) for n, line in lines if line[0] not in "%\n"), (0, ""))
+    data = ((number, line) for number, line in lines if line.strip() and line[0] != "%")
+    number, first = next(data, (0, ""))
     if len(names) < 2 or first.startswith("{") or "," not in first:
         raise ValueError(
             f"{path} is an ARFF file, but has no dense rows with commas under @data; save it as CSV"
