@@ -1,6 +1,7 @@
 """Columns of ids and of categories, in files and in frames alike."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -39,10 +40,10 @@ def test_an_id_is_no_input_and_must_be_declared_if_it_repeats(save, name, ids):
     for train in (each.train for each in (*found, as_examples((frame, Y)))):
         assert train.x.tolist() == X.to_numpy().tolist()
         assert train.ids[name].equal(found[0].train.ids[name])
-        assert groups_of(train, "independent") is None
+        assert groups_of(replace(train, repeats="independent")) is None
         for repeats in (None, "copies"):
             with pytest.raises(ValueError, match=f"{name}.*--group.*--repeats independent"):
-                groups_of(train, repeats)
+                groups_of(replace(train, repeats=repeats))
 
 
 @pytest.mark.parametrize("name", ["width", "acid", "humid", "valid", "uv_index", "has_id", "no"])
@@ -93,7 +94,7 @@ def test_another_id_may_repeat_only_within_a_draw(save):
     with pytest.raises(ValueError, match="'patient_id' repeat across"):
         groups_of(gb.read_examples(path, group="visit_id").train)
     copied = as_examples((X.assign(id=ROWS), Y)).train[torch.arange(90) % 60]
-    assert groups_of(copied, "copies") is None
+    assert groups_of(replace(copied, repeats="copies")) is None
 
 
 def test_the_fifth_takes_whole_groups_and_their_ids(save):
@@ -103,7 +104,15 @@ def test_the_fifth_takes_whole_groups_and_their_ids(save):
     assert not np.isin(groups_of(data.test), groups_of(data.train)).any()
     for split in (data.train, data.test.with_random_labels(np.random.default_rng(0), 2)):
         assert groups_of(split).equal(whole.ids["patient"][(split.x[:, 0] * 8).long()])
-    assert hold_out_fifth(whole[torch.arange(61) % 60])[0][:3].cut_from_repeats
+    assert hold_out_fifth(replace(whole, ids={})[torch.arange(61) % 60])[0][:3].cut_from_repeats
+
+
+def test_no_fifth_is_cut_through_an_id_that_is_not_declared(save):
+    path = save(X.assign(patient=PATIENTS))
+    with pytest.raises(ValueError, match=r"'patient' repeat.*--group patient.*\?group=COLUMN"):
+        gb.load_dataset(path)
+    assert len(gb.load_dataset(f"{path}?repeats=independent").test) == 12
+    assert len(gb.load_dataset(save(X.assign(patient=100 + ROWS))).test) == 12
 
 
 def test_a_rows_code_owes_nothing_to_the_other_rows(save):

@@ -42,7 +42,6 @@ def certify(
     save: Path | None,
     checkpoint: Path | None,
     settings: list[str],
-    repeats: str | None,
     device: str,
     as_json: bool,
     **reading: Any,
@@ -65,9 +64,7 @@ def certify(
         data = load_dataset(name, **options)
         kinds = {k: type(v) for k, v in certification.default_settings(data, prior).items()}
         chosen = typed_settings(texts, kinds, "this prior")
-        drawn = certification.certify(
-            data, prior, device=device, declared=declared, repeats=repeats, **chosen
-        )
+        drawn = certification.certify(data, prior, device=device, declared=declared, **chosen)
         click.echo(json.dumps(drawn.as_dict(), indent=2) if as_json else str(drawn))
         return
     if save is not None:  # fail before the training, if at all
@@ -80,7 +77,6 @@ def certify(
             texts,
             constructor=model,
             checkpoint=checkpoint,
-            repeats=repeats,
             device=device,
             log=click.echo,
         )

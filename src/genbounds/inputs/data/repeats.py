@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from genbounds.inputs.data.dataset import Split
-from genbounds.inputs.data.options import check_repeats, flag, listed, quoted
+from genbounds.inputs.data.options import check_repeats, quoted
 
 _HELD_OUT = 5  # one in this many
 
@@ -42,13 +42,13 @@ def count_repeats(split: Split) -> int:
     return len(split) - len(np.unique(row_hashes(split)))
 
 
-def groups_of(split: Split, repeats: str | None = None) -> Tensor | None:
+def groups_of(split: Split) -> Tensor | None:
     """Return each row's group, if the user declared a column of groups.
 
-    An id that ties together rows which would count as independent is refused, unless `repeats` is
-    "independent". One that stays within a group, or within rows declared to be "copies", ties none.
+    An id that ties together rows which would count as independent is refused, unless they are
+    declared "independent". One that stays within a group, or within declared "copies", ties none.
     """
-    check_repeats(repeats := repeats or split.repeats)
+    check_repeats(repeats := split.repeats)
     groups = None if split.group is None else split.ids[split.group]
     if repeats == "independent" or not split.ids:
         return groups
@@ -63,7 +63,8 @@ def groups_of(split: Split, repeats: str | None = None) -> Tensor | None:
                 f"the ids in {quoted(name)} repeat{where}: {len(split):,} rows have {values:,} of "
                 "them. If rows with one id belong together, as a patient's visits do, give "
                 f"--group {shlex.quote(name)} (group={name!r}); if they were drawn independently, "
-                "give --repeats independent (repeats='independent')"
+                "give --repeats independent (repeats='independent'). In a chapter, end the path "
+                "with ?group=COLUMN or ?repeats=independent"
             )
     return groups
 
@@ -71,13 +72,15 @@ def groups_of(split: Split, repeats: str | None = None) -> Tensor | None:
 def hold_out_fifth(split: Split) -> tuple[Split, Split]:
     """Shuffle the rows, and set apart a fixed random fifth of them, or of their declared groups.
 
-    Rows that the user declared to be copies are dropped first.
+    Rows that the user declared to be copies are dropped first. An id that repeats is refused unless
+    it is declared, since both parts could have rows of one patient.
     """
     if split.repeats == "copies":
         split = split[first_places(row_hashes(split))]
     elif split.repeats is None and count_repeats(split):
         split = replace(split, cut_from_repeats=True)
-    draws = np.arange(len(split)) if split.group is None else split.ids[split.group].numpy()
+    groups = groups_of(split)
+    draws = np.arange(len(split)) if groups is None else groups.numpy()
     _, firsts, draw_of = np.unique(draws, return_index=True, return_inverse=True)
     if len(firsts) < _HELD_OUT:
         raise ValueError(
@@ -94,16 +97,11 @@ def hold_out_fifth(split: Split) -> tuple[Split, Split]:
 def on_fifth(train: Split, test: Split) -> str:
     """Return the note on what `hold_out_fifth` gave."""
     whole = "" if train.group is None else f", in whole groups of {quoted(train.group)}"
-    note = (
+    copies = " Copies of rows were dropped first." if train.repeats == "copies" else ""
+    return (
         f"There is no test split, so a fixed random {len(test):,} of the rows are held out{whole}, "
-        f"and {len(train):,} are left for training."
+        f"and {len(train):,} are left for training.{copies}"
     )
-    shared = [name for name, ids in train.ids.items() if np.isin(test.ids[name], ids).any()]
-    if train.repeats == "copies":
-        note += " Copies of rows were dropped first."
-    if shared and train.group is None and train.repeats != "independent":
-        note += f" Both parts share ids in {listed(shared)}; to part them, give {flag('group')}."
-    return note
 
 
 def fixed_order(count: int) -> NDArray[np.int64]:
