@@ -119,6 +119,15 @@ def test_the_effects_are_the_derivatives_of_real_retraining(case):
     assert math.isnan(found.gap)
 
 
+@pytest.mark.parametrize("way", [{}, {"foreach": True}, {"fused": True}, {"lr": torch.tensor(0.1)}])
+@pytest.mark.parametrize("make", [partial(AdamW, lr=0.01), partial(MOMENTUM, weight_decay=0.1)])
+def test_a_stretch_that_is_taken_again_has_the_same_bits(make, way, monkeypatch):
+    # A bias before batch normalisation has a gradient of mere rounding, which Adam blows up.
+    monkeypatch.setattr(sweep, "_REPEATS_WITHIN", 0)
+    model, plan = network(BATCH_NORM, nn.ReLU).float(), PLAN | {"optimizer": partial(make, **way)}
+    assert gb.influence(model, X.float(), Y, test=TEST, probes=0, **plan).effects.any()
+
+
 def test_the_probes_estimate_the_mean_rise_in_an_example_s_own_loss():
     model, plan = network(nn.GELU, BATCH_NORM), PLAN | {"optimizer": partial(SGD, lr=0.01)}
     rises = torch.stack([rise(model, row, (X, Y), **plan) for row in torch.eye(12).double()])
@@ -190,7 +199,7 @@ def test_what_is_held_grows_as_the_root_of_the_steps(monkeypatch):
         return len(stretches) + max(stretches)  # states, and graphs
 
     stretches = []
-    monkeypatch.setattr(sweep.Sweep, "_require_repeated", lambda _, a, b: stretches.append(b - a))
+    monkeypatch.setattr(sweep.Sweep, "_require_repeated", lambda _, s, __: stretches.append(len(s)))
     assert held(160) <= 1.1 * math.sqrt(10) * held(16)
 
 
@@ -224,6 +233,14 @@ def clipped(weights):
     return optimizer
 
 
+class MaxNorm(nn.Linear):
+    """Its limit is only reached in training, where no check of the start can see it."""
+
+    def forward(self, x):
+        self.weight.data.clamp_(-0.36, 0.36)
+        return super().forward(x)
+
+
 def instance_norm():
     layer = nn.InstanceNorm1d(2, track_running_stats=True)
     return nn.Sequential(nn.Unflatten(1, (2, 4)), layer, nn.Flatten())
@@ -236,6 +253,7 @@ def instance_norm():
         ({"optimizer": gb.SpectralRatioSGD}, "SpectralRatioSGD"),
         ({"optimizer": partial(Adam, amsgrad=True)}, "Adam with amsgrad"),
         ({"optimizer": clipped}, "as clipping does"),
+        ({"model": network(partial(MaxNorm, 8, 8)), "optimizer": MOMENTUM}, "end elsewhere"),
         ({"model": network(partial(Apply, None))}, "a counter"),
         ({"model": network(partial(Apply, Square.apply))}, "autograd.Function"),
         ({"model": network(partial(Apply, lambda x: x * x.detach()))}, "detach"),

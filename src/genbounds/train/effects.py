@@ -21,7 +21,6 @@ from genbounds.support.checks import require_count
 from genbounds.support.devices import Device
 from genbounds.support.memory import explaining_memory
 from genbounds.support.progress import progress
-from genbounds.train.adjoints import require_rule
 from genbounds.train.gap import GapEstimate
 from genbounds.train.history import evaluating
 from genbounds.train.minibatch import (
@@ -31,8 +30,9 @@ from genbounds.train.minibatch import (
     check_test,
     require_finite_losses,
 )
-from genbounds.train.sweep import Adjoint, Sweep
+from genbounds.train.sweep import Sweep
 from genbounds.train.twice import Differentiable, require_second_derivative
+from genbounds.train.updates import State, require_rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +108,9 @@ def influence(
         if held_out is not None:
             mean = signs.new_full((1, len(held_out.x)), 1 / len(held_out.x))
             adjoints += _final_adjoints(sweep, held_out, mean)[0]
-        sweep.back(adjoints)
+        rises = -sweep.back(adjoints)
 
-    rises = [-adjoint.examples for adjoint in adjoints]
-    if not all(rise.isfinite().all() for rise in rises):
+    if not rises.isfinite().all():
         raise FloatingPointError("the derivatives of training overflow; lower the step size")
     draws = [float((signs[k] * rises[k]).mean()) for k in range(probes)]
     effects, classifies = None if test is None else rises[-1], not problem.y.is_floating_point()
@@ -120,12 +119,11 @@ def influence(
 
 def _final_adjoints(
     sweep: Sweep, split: Problem, mixes: Tensor
-) -> tuple[list[Adjoint], float, float]:
+) -> tuple[list[State], float, float]:
     """Differentiate each row of `mixes` times the final losses. Return their mean and floor too."""
     run, total, scores = sweep.run, 0.0, []
-    tensors = sweep.weights | {name: buffer for buffer, name in sweep.running.items()}
-    leaves = {name: tensor.detach().requires_grad_() for name, tensor in tensors.items()}
-    adjoints = [Adjoint(leaves, len(run.problem.x)) for _ in mixes]
+    leaves = {name: tensor.detach().requires_grad_() for name, tensor in sweep.followed.items()}
+    adjoints = [{name: torch.zeros_like(leaf) for name, leaf in leaves.items()} for _ in mixes]
     # Batches of nearly equal size, so that none holds a lone example.
     parts = math.ceil(len(split.x) / max(run.batch_size, 100))
     for rows in torch.arange(len(split.x)).tensor_split(parts):
@@ -137,10 +135,9 @@ def _final_adjoints(
         require_finite_losses(losses, run.steps)
         total += float(losses.detach().double().sum())
         for adjoint, mix in zip(adjoints, mixes[:, rows].to(losses), strict=True):
-            adjoint.add(
-                leaves,
-                torch.autograd.grad(losses, [*leaves.values()], mix, True, allow_unused=True),
-            )
+            got = torch.autograd.grad(losses, [*leaves.values()], mix, True, materialize_grads=True)
+            for name, part in zip(leaves, got, strict=True):
+                adjoint[name] += part
     return adjoints, total / len(split.x), 0.0 if is_named(split.loss) else _floor(split, scores)
 
 

@@ -5,13 +5,8 @@ start of each *stretch* of steps, and the sweep takes one stretch again at a tim
 of about the square root of the steps, both the states and the graphs are of that order.
 """
 
-import copy
 import math
-from collections import defaultdict
-from collections.abc import Iterable
-from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,92 +14,81 @@ from torch.func import functional_call
 from torch.optim.optimizer import Optimizer
 
 from genbounds.support.progress import Advance
-from genbounds.train.adjoints import RULES, Options, Pull
 from genbounds.train.minibatch import Training, require_finite_losses
 from genbounds.train.twice import Differentiable, Statistic
+from genbounds.train.updates import RULES, Options, State
 
 _REPEATS_WITHIN = 1e-3  # of the way that a stretch goes; a GPU's sums come in no fixed order
 
 
-class Step(NamedTuple):
-    """A step's graph, from the `weights` and the examples' `shares` to the `gradients`."""
-
-    shares: Tensor
-    weights: dict[str, Tensor]
-    gradients: dict[str, Tensor]
-    statistics: list[Statistic]
-
-
-class Adjoint:
-    """The derivatives of one final number: in the run's tensors, and in each example's weight."""
-
-    def __init__(self, like: dict[str, Tensor], examples: int) -> None:
-        self.tensors = {name: torch.zeros_like(tensor) for name, tensor in like.items()}
-        self.moments: dict[str, dict[str, Tensor]] = {
-            name: defaultdict(partial(torch.zeros_like, tensor)) for name, tensor in like.items()
-        }
-        self.examples = next(iter(like.values())).new_zeros(examples, dtype=torch.float64)
-
-    def add(self, names: Iterable[str], changes: Iterable[Tensor | None]) -> None:
-        for name, change in zip(names, changes, strict=True):
-            if change is not None:
-                self.tensors[name].add_(change)
-
-
 class Sweep:
-    """Call `train`, and then hand `back` the adjoints of some numbers at the end of training."""
+    """Call `train`, and then hand `back` some adjoints.
+
+    An *adjoint* holds the derivatives of one final number in the run's state.
+    """
 
     def __init__(self, run: Training, advance: Advance) -> None:
         self.run, self.advance = run, advance
-        stepped = {weight for group in run.stepper.param_groups for weight in group["params"]}
+        groups = run.stepper.param_groups
+        self.groups = {weight: k for k, group in enumerate(groups) for weight in group["params"]}
         parameters = run.network.named_parameters()
-        self.weights: dict[str, Tensor] = {
-            n: w for n, w in parameters if w.requires_grad and w in stepped
-        }
-        self._grads = {name: torch.empty_like(weight) for name, weight in self.weights.items()}
-        self.running: dict[Tensor, str] = {}  # batch normalisation's buffers, with their names
+        self.weights: State = {n: w for n, w in parameters if w.requires_grad and w in self.groups}
+        self.followed = dict(self.weights)  # these, and batch normalisation's running statistics
+        self.buffers = {buffer: name for name, buffer in run.network.named_buffers()}
         self.options: list[list[Options]] = []  # each step's groups, which a scheduler may change
-        self.states: dict[int, tuple[dict[str, Tensor], list[Options]]] = {}
+        self.states: dict[int, State] = {}
 
     def train(self) -> None:
         run, length = self.run, math.isqrt(self.run.steps)
-        names = {buffer: name for name, buffer in run.network.named_buffers()}
         run.stepper.register_step_pre_hook(self._note_options)
         for step in range(run.steps):
             if step % length == 0:
                 self._keep(step)
             with run.seeded(step):
-                taken = self._take(step, self.weights, run.stepper)
-            self.running |= {each.running: names[each.running] for each in taken.statistics}
+                _, gradients, statistics = self._differentiate(step, self.weights)
+                run.network.zero_grad()
+                for name, gradient in gradients.items():
+                    self.weights[name].grad = gradient.detach().clone()
+                run.stepper.step()
+            self.followed |= {self.buffers[each.running]: each.running for each in statistics}
         self._keep(run.steps)
-        start, end = self.states[0][0], self.states[run.steps][0]
-        for name in end.keys() - self.weights.keys() - set(self.running.values()):
+        start, end = self.states[0], self.states[run.steps]
+        for name in self._tensors().keys() - self.followed.keys():
             if end[name].is_floating_point() and not end[name].equal(start[name]):
                 raise ValueError(
                     f"training changes {name}, which influence cannot follow; it follows the "
                     "optimiser's steps, and the running statistics of batch normalisation"
                 )
 
-    def back(self, adjoints: list[Adjoint]) -> None:
-        """Carry the adjoints from the end of training to its start, and sum their `examples`."""
-        run, stops = self.run, list(self.states)
-        kind: Any = type(run.stepper)
-        stepper = kind([dict(group) for group in run.stepper.param_groups])  # without its hooks
-        stretch: dict[int, tuple[Step, dict[str, Pull]]] = {}
-        for start, stop in reversed(list(pairwise(stops))):
-            self._restore(start, stepper)
-            for step in range(start, stop):  # one in, one out, so that the memory is used again
-                stretch[step - start] = self._take_again(step, stepper)
-            self._require_repeated(start, stop)
-            for step in reversed(range(start, stop)):
-                taken, pulls = stretch[step - start]
-                for adjoint in adjoints:
-                    self._pull(adjoint, run.rows(step), taken, pulls)
-                    self.advance(1)
-        self._restore(run.steps, stepper)
+    def back(self, adjoints: list[State]) -> Tensor:
+        """Carry the adjoints to the start. Return each one's derivative in each example's share."""
+        shape = len(adjoints), len(self.run.problem.x)
+        found = torch.zeros(shape, dtype=torch.float64, device=self.run.problem.device)
+        for start, stop in reversed(list(pairwise(self.states))):
+            self._pull(adjoints, found, range(start, stop))
+        self._restore(self.run.steps)
+        return found
 
-    def _take(self, step: int, weights: dict[str, Tensor], stepper: Optimizer) -> Step:
-        """Take `train_minibatch`'s step, with a share of 1 on each loss, and keep its graph."""
+    def _pull(self, adjoints: list[State], found: Tensor, stretch: range) -> None:
+        """Take the stretch again as one graph, and send each adjoint back through it."""
+        state = self._restore(stretch.start)
+        moments = [key for key in state if isinstance(key, tuple) and key[1] != "step"]
+        leaves = {key: state[key].requires_grad_() for key in (*self.followed, *moments)}
+        shares = [self._take_again(step, state) for step in stretch]
+        self._require_repeated(stretch, state)
+        rows = torch.cat([self.run.rows(step) for step in stretch]).to(found.device)
+        for adjoint, by_example in zip(adjoints, found, strict=True):
+            ends, starts = [state[key] for key in adjoint], [*leaves.values(), *shares]
+            parts = torch.autograd.grad(
+                ends, starts, [*adjoint.values()], retain_graph=True, materialize_grads=True
+            )
+            adjoint.clear()
+            adjoint.update(zip(leaves, parts, strict=False))
+            by_example.index_add_(0, rows, torch.cat(parts[len(leaves) :]).double())
+            self.advance(len(stretch))
+
+    def _differentiate(self, step: int, weights: State) -> tuple[Tensor, State, list[Statistic]]:
+        """Give each loss a share of 1. Return the shares, the gradients and the statistics."""
         x, y = self.run.examples(step)
         with Differentiable() as mode:
             outputs = functional_call(self.run.network, weights, x)
@@ -115,70 +99,51 @@ class Sweep:
             (shares * losses).mean(), list(weights.values()), create_graph=True, allow_unused=True
         )
         gradients = {name: g for name, g in zip(weights, found, strict=True) if g is not None}
-        self.run.network.zero_grad()
-        for name, gradient in gradients.items():
-            self.weights[name].grad = self._grads[name].copy_(gradient.detach())
-        stepper.step()
         self.advance(1)
-        return Step(shares, weights, gradients, mode.statistics)
+        return shares, gradients, mode.statistics
 
-    def _take_again(self, step: int, stepper: Optimizer) -> tuple[Step, dict[str, Pull]]:
-        options: dict[Tensor, Options] = {}
-        for group, noted in zip(stepper.param_groups, self.options[step], strict=True):
-            group.update(noted)
-            options |= dict.fromkeys(group["params"], noted)
-        weights = {name: w.detach().clone().requires_grad_() for name, w in self.weights.items()}
-        begun = {weight for weight, state in stepper.state.items() if state}
+    def _take_again(self, step: int, state: State) -> Tensor:
+        """Move the state on by a step, and return the shares of the step's examples."""
+        # Copies, so that a layer which changes its own weights makes the stretch end elsewhere.
+        weights = {name: state[name].clone() for name in self.weights}
         with self.run.seeded(step):
-            taken = self._take(step, weights, stepper)
-        rule, pulls = RULES[type(stepper)], {}
-        for name, gradient in taken.gradients.items():
-            own, before = self.weights[name], weights[name].detach()
-            pulls[name] = rule(
-                options[own], stepper.state[own], before, gradient.detach(), own not in begun
-            )
-        return taken, pulls
-
-    def _pull(self, adjoint: Adjoint, rows: Tensor, step: Step, pulls: dict[str, Pull]) -> None:
-        outputs = list(step.gradients.values())
-        pulled = [pull(adjoint.tensors[n], adjoint.moments[n]) for n, pull in pulls.items()]
-        for running, batch, share in reversed(step.statistics):
-            if batch.requires_grad:
-                outputs.append(batch)
-                pulled.append(share * adjoint.tensors[self.running[running]])
-            adjoint.tensors[self.running[running]].mul_(1 - share)
-        by_share, *by_weights = torch.autograd.grad(
-            outputs, [step.shares, *step.weights.values()], pulled, True, allow_unused=True
-        )
-        adjoint.examples.index_add_(0, rows.to(by_share.device), by_share.double())
-        adjoint.add(step.weights, by_weights)
+            shares, gradients, statistics = self._differentiate(step, weights)
+        for name, gradient in gradients.items():
+            options = self.options[step][self.groups[self.weights[name]]]
+            RULES[type(self.run.stepper)](state, name, gradient, options)
+        for running, batch, share in statistics:
+            name = self.buffers[running]
+            state[name] = (1 - share) * state[name] + share * batch
+        return shares
 
     def _note_options(self, stepper: Optimizer, *_: object) -> None:
-        groups = [{k: v for k, v in g.items() if k != "params"} for g in stepper.param_groups]
-        self.options.append([group | {"lr": float(group["lr"])} for group in groups])
+        for group in stepper.param_groups:  # torch's other ways of stepping round differently
+            group.update(lr=float(group["lr"]), foreach=False, fused=False, capturable=False)
+        self.options.append([dict(group) for group in stepper.param_groups])
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def _tensors(self) -> State:
         return dict([*self.run.network.named_parameters(), *self.run.network.named_buffers()])
 
     def _keep(self, step: int) -> None:
-        tensors = {name: tensor.detach().clone() for name, tensor in self._tensors().items()}
-        moments = [self.run.stepper.state.get(weight, {}) for weight in self.weights.values()]
-        self.states[step] = tensors, copy.deepcopy(moments)
+        state, moments = self._tensors(), self.run.stepper.state
+        for name, weight in self.weights.items():
+            state |= {(name, key): value for key, value in moments.get(weight, {}).items()}
+        self.states[step] = {key: tensor.detach().clone() for key, tensor in state.items()}
 
-    def _restore(self, step: int, stepper: Optimizer) -> None:
-        tensors, moments = self.states[step]
+    def _restore(self, step: int) -> State:
         for name, tensor in self._tensors().items():
-            tensor.detach().copy_(tensors[name])
-        stepper.state.update(zip(self.weights.values(), moments, strict=True))
+            tensor.detach().copy_(self.states[step][name])
+        return {key: tensor.detach() for key, tensor in self.states[step].items()}
 
-    def _require_repeated(self, start: int, stop: int) -> None:
-        def distance(tensors: dict[str, Tensor]) -> float:
-            end = self.states[stop][0]
-            return math.hypot(*(torch.dist(tensors[n].detach(), end[n]) for n in self.weights))
+    def _require_repeated(self, stretch: range, reached: State) -> None:
+        def distance(state: State) -> float:
+            end = self.states[stretch.stop]
+            return math.hypot(*(torch.dist(state[n].detach(), end[n]) for n in self.weights))
 
-        if not distance(self.weights) <= _REPEATS_WITHIN * distance(self.states[start][0]):
+        if not distance(reached) <= _REPEATS_WITHIN * distance(self.states[stretch.start]):
             raise ValueError(
-                f"steps {start} to {stop} end elsewhere when they are taken again, so influence "
-                "cannot follow them; look for a hook that changes the gradients or the weights, "
-                "as clipping does, or for a counter or a generator of the model's or the loss's own"
+                f"steps {stretch.start} to {stretch.stop} end elsewhere when they are taken again, "
+                "so influence cannot follow them; look for a hook that changes the gradients or "
+                "the weights, as clipping does, or for a counter or a generator of the model's or "
+                "the loss's own"
             )

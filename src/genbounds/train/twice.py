@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.overrides import TorchFunctionMode
 
 from genbounds.core.autodiff import differentiate, trainable
@@ -60,30 +61,23 @@ def require_second_derivative(run: Training) -> None:
     x, y = run.problem.examples(run.rows(0)[:8], torch.float64)
     weights, generator = trainable(network), torch.Generator().manual_seed(0)
 
-    def move(size: float, direction: Tensor) -> None:
-        for weight, part in zip(
-            weights, direction.split([w.numel() for w in weights]), strict=True
-        ):
-            weight.detach().add_(part.view_as(weight), alpha=size)
-
-    def gradient(again: bool = False) -> Tensor:
+    def gradient(point: Tensor, again: bool = False) -> Tensor:
+        vector_to_parameters(point, weights)
         with run.seeded(0), WidenedCopyMode((), torch.float64), Differentiable():
             value = run.problem.loss(network(x.clone()), y).mean()
         return differentiate(value, weights, again=again)
 
-    count = sum(weight.numel() for weight in weights)
-    shake, direction = torch.randn(2, count, generator=generator).to(x.device, torch.float64)
-    direction /= direction.norm()
-    move(1e-3, shake)
+    start = parameters_to_vector(weight.detach().contiguous() for weight in weights)
+    shake, direction = torch.randn(2, len(start), generator=generator).to(start)
+    start, direction = start + 1e-3 * shake, direction / direction.norm()
     try:
-        slope = gradient(again=True)
+        slope = gradient(start, again=True)
         product = differentiate(slope @ direction, weights)
     except RuntimeError as error:
         raise ValueError(
             f"influence needs second derivatives, which torch cannot take here: {first_line(error)}"
         ) from error
-    move(_STEP, direction)
-    difference = (gradient() - slope.detach()) / _STEP
+    difference = (gradient(start + _STEP * direction) - slope.detach()) / _STEP
     if not torch.dist(product, difference) <= 1e-3 * difference.norm() + 1e-7 * slope.norm():
         raise ValueError(
             "influence needs second derivatives, and autograd's are wrong for this model and loss; "
