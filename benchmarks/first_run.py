@@ -21,16 +21,15 @@ def main():
     x, y = data.x, data.y
 
     plan = {"order": np.arange(200), "step_sizes": np.full(200, 1e-3)}
-    swap, deep = {"index": 0, "replacement": (x[1], y[1])}, gb.mlp([784, 32, 32, 10])
+    swap = {"index": 0, "replacement": (x[1], y[1])}
     works = {
         "200 steps of SGD": lambda: gb.train_sgd(model, x, y, **plan),
         "200 steps of twins": lambda: gb.train_twins(model, x, y, **swap, **plan),
-        "a deeper perceptron's Hessian norm": lambda: gb.hessian_norms(deep, x[:1], y[:1]),
     }
     print("| call, in this order | CPU seconds |\n|---|--:|")
     for label, work in works.items():
         timed(label, work)
-    timed("all three again", lambda: [work() for work in works.values()])
+    timed("both again", lambda: [work() for work in works.values()])
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from genbounds.core.hessian import shallow_frobenius_norms
 from genbounds.core.losses import LossLike
 from genbounds.core.weight_norms import largest_singular_value
-from genbounds.engines import example_norms, frobenius_norms
+from genbounds.engines import example_norms, perceptron_norms
 from genbounds.inputs.data.intake import Values, as_tensor
 from genbounds.inputs.models.checks import check_problem
 from genbounds.inputs.models.copies import isolated_state, outputs_and_targets
@@ -62,7 +63,7 @@ def hessian_frobenius_norms(
     problem = check_problem(model, x, y, loss, "cpu")
     if problem.layers is None or len(problem.layers) != 2:
         raise ValueError("the Hessian's Frobenius norm needs a perceptron with one hidden layer")
-    return frobenius_norms(problem)
+    return perceptron_norms(problem, order=2, of_hessians=shallow_frobenius_norms)
 
 
 @isolated_state()

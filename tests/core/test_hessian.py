@@ -9,9 +9,9 @@ from oracles import LOSSES, assert_close
 from stand_ins import SecondDevice
 
 import genbounds as gb
-from genbounds.core.hessian import both_passes, reduced_hessian_norms
+from genbounds.core.hessian import reduced_hessian_norms
 from genbounds.core.losses import as_loss
-from genbounds.core.perceptron import relu_layers
+from genbounds.core.perceptron import both_passes, relu_layers
 
 
 def check(model, x, y, name):

@@ -1,4 +1,5 @@
 from fractions import Fraction
+from functools import partial
 
 import oracles
 import pytest
@@ -40,13 +41,18 @@ def test_mlp_refuses_impossible_widths(widths):
         gb.mlp(widths)
 
 
+def hessians(loss, outputs, y):
+    units = torch.eye(outputs.shape[1]).to(outputs)[:, None].expand(-1, *outputs.shape)
+    return loss.hessian_times(outputs, y)(units)
+
+
 @given(name=st.sampled_from(sorted(LOSSES)), seed=st.integers(0, 999), scale=st.floats(0.01, 5))
 def test_a_loss_knows_its_derivatives_and_their_bounds(name, seed, scale):
     outputs, y = oracles.examples(30, [2 + seed % 3] * 2, seed)
     outputs, loss, reference = scale * outputs, NAMED_LOSSES[name], CallableLoss(LOSSES[name])
     assert_close(loss(outputs, y), reference(outputs, y))
     assert_close(loss.gradients(outputs, y), reference.gradients(outputs, y))
-    assert_close(loss.hessians(outputs, y), reference.hessians(outputs, y))
+    assert_close(hessians(loss, outputs, y), hessians(reference, outputs, y))
     assert -1e-12 <= loss(outputs, y).min() <= loss(outputs, y).max() <= loss.upper + 1e-12
     assert loss.gradients(outputs, y).norm(dim=1).max() <= loss.slope + 1e-12
 
@@ -54,7 +60,7 @@ def test_a_loss_knows_its_derivatives_and_their_bounds(name, seed, scale):
 @pytest.mark.parametrize("name", LOSSES)
 def test_extreme_outputs_stay_finite(name):
     outputs, y, loss = torch.tensor([[1e4, -1e4]] * 2), torch.tensor([0, 1]), NAMED_LOSSES[name]
-    for function in (loss, loss.gradients, loss.hessians):
+    for function in (loss, loss.gradients, partial(hessians, loss)):
         assert function(outputs, y).isfinite().all()
 
 

@@ -65,14 +65,14 @@ def assert_is_the_run(outcome, shape, name):
     assert_close(flat(outcome.twins[0]), flat(twin[-1]))
 
 
-@each_engine
+@pytest.mark.parametrize("engine", ["cpu", "any_module"])  # "stacked" measures as "cpu" does
 @each_case
 def test_norms_match_autograd_and_the_dense_hessian(shape, name, engine):
     gradients, hessians = expected_norms(shape, name)
     for loss in (name, LOSSES[name]):
         problem = check_problem(*case(shape, 0.7), loss, "cpu")
-        assert_close(ENGINES[engine].gradient_norms(problem), gradients)
-        assert_close(ENGINES[engine].hessian_norms(problem), hessians)
+        assert_close(ENGINES[engine].norms(problem, 1), gradients)
+        assert_close(ENGINES[engine].norms(problem, 2), hessians)
 
 
 @each_engine

@@ -10,19 +10,7 @@ import torch
 from oracles import LOSSES, assert_close, flat
 
 import genbounds as gb
-from genbounds.engines.cpu import compiling, deep_hessian, sgd
-
-tridiagonal_norm = compiling.compiled(deep_hessian.tridiagonal_norm)
-
-
-@pytest.mark.parametrize("size", [1, 2, 3, 32, 70])
-@pytest.mark.parametrize("scale", [1e-100, -1, 0, 1e100])
-def test_the_norm_of_a_tridiagonal_matches_lapack_s(size, scale):
-    diagonal, off = scale * np.random.default_rng(size).normal(size=(2, size))
-    for band in (off, 0 * off):
-        matrix = np.diag(diagonal) + np.diag(band[:-1], 1) + np.diag(band[:-1], -1)
-        found = tridiagonal_norm(diagonal, band, 2 * np.linalg.norm(matrix))
-        assert found == pytest.approx(np.linalg.norm(matrix, 2), rel=1e-13, abs=0)
+from genbounds.engines.cpu import compiling, sgd
 
 
 @pytest.mark.parametrize("widths", [[784, 150, 10], [784, 70, 65, 10], [784, 10]])
@@ -36,11 +24,12 @@ def test_wide_sparse_steps_match_autograd(widths, dtype):
     assert_close(flat(trace.model), flat(path[-1]))
 
 
-@pytest.mark.parametrize("classes", [3, 21])  # taped, and paused for
-@pytest.mark.parametrize("every", [1, 3])
-def test_each_hessian_is_that_of_its_own_step(classes, every, monkeypatch):
-    monkeypatch.setattr("genbounds.engines.cpu.run._MOST_STEPS", 2)
-    model, (x, y) = oracles.network([2, 3, classes], [True] * 2), oracles.examples(7, [2, classes])
+@pytest.mark.parametrize("widths", [[2, 3, 3], [2, 3, 21], [2, 3, 2, 3]])  # by form, and by Lanczos
+@pytest.mark.parametrize(("every", "steps", "numbers"), [(1, 2, 2**20), (3, 2, 2**20), (2, 7, 70)])
+def test_each_hessian_is_that_of_its_own_step(widths, every, steps, numbers, monkeypatch):
+    monkeypatch.setattr("genbounds.engines.cpu.run._MOST_STEPS", steps)
+    monkeypatch.setattr("genbounds.engines.cpu.run._CHUNK_NUMBERS", numbers)  # 70: several tapes
+    model, (x, y) = oracles.network(widths, [True] * (len(widths) - 1)), oracles.examples(7, widths)
     loss, sizes = LOSSES["cross_entropy"], [0.1] * 7
     trace = gb.train_sgd(model, x, y, order=range(7), step_sizes=sizes, hessian_every=every)
     path = oracles.sgd_path(model, x, y, range(7), sizes, loss)
@@ -56,13 +45,12 @@ def test_a_kernel_has_one_signature_whatever_the_examples_are():
             model = gb.mlp([inputs.shape[1], 2, 2, 2])
             gb.train_sgd(model, inputs, y, **plan, loss=loss)
             gb.train_twins(model, inputs, y, index=1, replacement=(inputs[3], 0), **plan, loss=loss)
-    for kernel in (sgd.run_steps, sgd.run_twin_steps, deep_hessian.compiled_lanczos):
+    for kernel in (sgd.run_steps, sgd.run_twin_steps):
         assert len(kernel.signatures) == 1
 
 
-@pytest.mark.parametrize("module", [sgd, deep_hessian])
-def test_a_kernel_takes_nothing_from_another_file_whose_edits_the_cache_would_miss(module):
-    tree = ast.parse(Path(module.__file__).read_text(encoding="utf-8"))
+def test_a_kernel_takes_nothing_from_another_file_whose_edits_the_cache_would_miss():
+    tree = ast.parse(Path(sgd.__file__).read_text(encoding="utf-8"))
     imports = [node for node in tree.body if isinstance(node, ast.ImportFrom)]
     ours = {name.name for node in imports if "genbounds" in node.module for name in node.names}
     kernels = [node for node in tree.body if isinstance(node, ast.FunctionDef)]

@@ -21,61 +21,21 @@ So a run of SGD can keep what they need at every step, and solve later.
 """
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from genbounds.core.lanczos import largest_magnitude
-from genbounds.core.losses import Loss
-from genbounds.core.perceptron import Layer, backward_pass, forward_pass
+from genbounds.core.perceptron import Passes
 
 _MOST_OUTPUTS = 20  # the dense problem costs their cube, so beyond this Lanczos takes over
 
 
-class Passes(NamedTuple):
-    """The forward and backward passes of n examples, in float64. Each list runs over the layers."""
-
-    inputs: list[Tensor]  # (n, inputs)
-    deltas: list[Tensor]  # (n, outputs): the loss's gradient in the layer's output
-    biases: list[bool]
-    upper_weights: list[Tensor]  # all but the first: (inputs, outputs), or that for each example
-    loss: Loss
-    outputs: Tensor  # (n, C)
-    y: Tensor
-
-    @property
-    def lengths(self) -> list[Tensor]:
-        """The length of each layer's input, with the 1 that a bias multiplies, as (n, 1)."""
-        pairs = zip(self.inputs, self.biases, strict=True)
-        return [(row_dot(values, values) + float(bias)).sqrt() for values, bias in pairs]
-
-
-@torch.no_grad()
-def both_passes(layers: list[Layer], loss: Loss, x: Tensor, y: Tensor) -> Passes:
-    """Send the examples forwards and backwards through one float64 network."""
-    inputs, outputs = forward_pass(layers, x)
-    return Passes(
-        inputs=inputs,
-        deltas=backward_pass(layers, inputs, loss.gradients(outputs, y)),
-        biases=[layer.bias is not None for layer in layers],
-        upper_weights=[layer.weight.T for layer in layers[1:]],
-        loss=loss,
-        outputs=outputs,
-        y=y,
-    )
-
-
 def reduced_hessian_norms(passes: Passes) -> Tensor:
-    """Return each example's largest |eigenvalue|, with infinity for one that overflows."""
-    if is_small_form(len(passes.inputs), passes.outputs.shape[1]):
+    """Return each example's largest |eigenvalue|, or infinity. The passes must be in float64."""
+    if len(passes.inputs) == 2 and passes.outputs.shape[1] <= _MOST_OUTPUTS:
         return _largest_eigenvalue(_shallow_form(passes, *passes.lengths))
     return lanczos_hessian_norms(passes)
-
-
-def is_small_form(layers: int, outputs: int) -> bool:
-    """Say whether the norm comes from the matrix of size 3C + 2, and not from Lanczos."""
-    return layers == 2 and outputs <= _MOST_OUTPUTS
 
 
 def shallow_frobenius_norms(passes: Passes) -> Tensor:
@@ -87,7 +47,7 @@ def shallow_frobenius_norms(passes: Passes) -> Tensor:
     return (squares[:, :moving, :moving].sum((1, 2)) + 2 * couplings).sqrt()
 
 
-def row_dot(first: Tensor, second: Tensor) -> Tensor:
+def _dot(first: Tensor, second: Tensor) -> Tensor:
     return (first * second).sum(-1, keepdim=True)
 
 
@@ -107,7 +67,7 @@ def _triangle(rows: Tensor) -> Tensor:
         return upper.mT
     triangle = rows.new_zeros(len(rows), count, count)
     for k in range(count):
-        direction = rows[:, :1] * _inverse(row_dot(rows[:, :1], rows[:, :1]).sqrt())
+        direction = rows[:, :1] * _inverse(_dot(rows[:, :1], rows[:, :1]).sqrt())
         overlaps = rows @ direction.mT
         triangle[:, k:, k : k + 1] = overlaps
         rows = torch.addcmul(rows[:, 1:], overlaps[:, 1:], direction, value=-1)
@@ -123,14 +83,14 @@ def _shallow_form(passes: Passes, s: Tensor, r: Tensor) -> Tensor:
 
     # With two open units or more, the norm is at least s|g|. So a direction that is left out, or
     # that stands for no unit, changes nothing: its eigenvalues are +-s|g|.
-    coupling, open_units = s * row_dot(slope, slope).sqrt(), gates.sum(2)
+    coupling, open_units = s * _dot(slope, slope).sqrt(), gates.sum(2)
     along = coupling * (open_units > 0) * _inverse(r) * float(passes.biases[1])
     couplings = torch.cat([along, (coupling * (open_units > 1)).expand(-1, span - 1)], dim=1)
 
     jacobian = torch.cat([s[:, None] * triangle[:, 1:], torch.diag_embed(r.expand_as(slope))], 2)
     half = slope.new_zeros(len(slope), moving + span, moving + span)
-    curvature = passes.loss.hessians(passes.outputs, passes.y)
-    half[:, :moving, :moving] = jacobian.mT @ curvature @ jacobian / 2
+    curved = passes.loss.hessian_times(passes.outputs, passes.y)(jacobian.permute(2, 0, 1))
+    half[:, :moving, :moving] = curved.transpose(0, 1) @ jacobian / 2
     half[:, moving:, :span] = torch.diag_embed(couplings)
     half[:, span:moving, 0].add_(s * slope * triangle[:, 0, :1] * _inverse(r))
     return half + half.mT
@@ -152,11 +112,11 @@ def lanczos_hessian_norms(passes: Passes) -> Tensor:
     sizes = widths + widths[:-1]
     units = [values * _inverse(length) for values, length in zip(inputs, lengths, strict=True)]
     shrinks = [1 / (1 + _inverse(r) * float(bias)) for r, bias in zip(lengths, biases, strict=True)]
-    delta_norms = [row_dot(delta, delta).sqrt() for delta in deltas]
+    delta_norms = [_dot(delta, delta).sqrt() for delta in deltas]
 
     def couple(k: int, vector: Tensor) -> Tensor:
         # |delta| S v, where S^2 = I - a a' / r^2 is what survives projecting off the input.
-        return delta_norms[k] * (vector - units[k] * (row_dot(units[k], vector) * shrinks[k]))
+        return delta_norms[k] * (vector - units[k] * (_dot(units[k], vector) * shrinks[k]))
 
     def times(vector: Tensor, matrices: Tensor) -> Tensor:
         return (vector[:, None] @ matrices)[:, 0]
@@ -173,11 +133,9 @@ def lanczos_hessian_norms(passes: Passes) -> Tensor:
         # Backwards: how far that moves each layer's delta, and so its gradient.
         pull, beta_images, gamma_images = curvature_times(moved), [], []
         for k in range(depth - 1, 0, -1):
-            beta_images.append(
-                lengths[k] * pull + deltas[k] * row_dot(units[k], moved_inputs[k - 1])
-            )
+            beta_images.append(lengths[k] * pull + deltas[k] * _dot(units[k], moved_inputs[k - 1]))
             gamma_images.append(couple(k, moved_inputs[k - 1]))
-            through_weights = units[k] * row_dot(deltas[k], betas[k]) + couple(k, gammas[k - 1])
+            through_weights = units[k] * _dot(deltas[k], betas[k]) + couple(k, gammas[k - 1])
             pull = (times(pull, upper_weights[k - 1].mT) + through_weights) * (inputs[k] > 0)
         return torch.cat([lengths[0] * pull, *beta_images[::-1], *gamma_images[::-1]], dim=1)
 

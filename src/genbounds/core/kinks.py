@@ -3,6 +3,7 @@
 import math
 
 import torch
+from scipy import optimize
 from torch import Tensor, nn
 
 from genbounds.core.perceptron import Layer, forward_pass, input_norms_sq, require_relu_layers
@@ -51,7 +52,7 @@ def _kink_distances(model: nn.Module, x: Tensor) -> Tensor:
             jacobian, reachable = layer.weight[None], torch.ones_like(z[:, :1], dtype=torch.bool)
         else:
             jacobian = layer.weight @ (jacobian * (inputs > 0)[:, :, None])
-            reachable = input_norms_sq(layer, inputs)[:, None] > 0
+            reachable = input_norms_sq(inputs, layer.bias is not None)[:, None] > 0
         ratios = torch.where(z == 0, 0, z.abs() / jacobian.norm(dim=2))
         distances.append(torch.where(reachable, ratios, math.inf))
     return torch.cat(distances, dim=1).amin(1)
@@ -65,24 +66,16 @@ def safe_radius(model: nn.Module, x: Tensor) -> float:
     """
     hidden, inputs, pre = _trace(model, x[None])
     norms = [largest_singular_value(layer.weight) for layer in hidden]
-    lengths = [float(input_norms_sq(*pair).sqrt()) for pair in zip(hidden, inputs, strict=True)]
+    biases = [layer.bias is not None for layer in hidden]
+    lengths = [float(each.sqrt()) for each in map(input_norms_sq, inputs, biases)]
     margins = [float(z.abs().min()) for z in pre]
     if min(margins) == 0:
         return 0.0
 
-    def is_safe(radius: float) -> bool:
-        moved = 0.0
-        for norm, length, margin in zip(norms, lengths, margins, strict=True):
-            moved = (norm + radius) * moved + radius * length
-            if moved >= margin:
-                return False
-        return True
+    def excess(radius: float) -> float:
+        moved = [0.0]
+        for norm, length in zip(norms, lengths, strict=True):
+            moved.append((norm + radius) * moved[-1] + radius * length)
+        return max(move - margin for move, margin in zip(moved[1:], margins, strict=True))
 
-    safe, unsafe = 0.0, margins[0] / lengths[0]
-    for _ in range(100):
-        middle = (safe + unsafe) / 2
-        if is_safe(middle):
-            safe = middle
-        else:
-            unsafe = middle
-    return safe
+    return float(optimize.bisect(excess, 0, 2 * margins[0] / lengths[0], xtol=1e-300, maxiter=2000))

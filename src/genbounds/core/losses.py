@@ -42,14 +42,11 @@ class Loss(ABC):
         """Return the gradients in the outputs, of shape (n, C)."""
         return self._for_each(torch.func.grad(self._of_one), jacobian, outputs, y)
 
-    def hessians(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """Return the Hessians in the outputs, of shape (n, C, C)."""
-        return self._for_each(torch.func.jacrev(torch.func.grad(self._of_one)), hessian, outputs, y)
-
     def hessian_times(self, outputs: Tensor, y: Tensor) -> Callable[[Tensor], Tensor]:
-        """Return the map from rows v, of shape (n, C), to each example's Hessian times its v."""
-        hessians = self.hessians(outputs, y)
-        return lambda v: (v[:, None] @ hessians)[:, 0]
+        """Return the map from rows v, of shape (..., n, C), to each example's Hessian times v."""
+        together = torch.func.jacrev(torch.func.grad(self._of_one))
+        hessians = self._for_each(together, hessian, outputs, y)
+        return lambda v: torch.einsum("...nc,ncd->...nd", v, hessians)
 
     def _of_one(self, output: Tensor, target: Tensor) -> Tensor:
         return self(output[None], target[None])[0]
@@ -110,22 +107,15 @@ class SoftmaxLoss(Loss):
         _, residual, first, _ = self._parts(outputs, y)
         return self.scale * first * residual
 
-    def hessians(self, outputs: Tensor, y: Tensor) -> Tensor:
-        p, residual, first, second = self._parts(outputs, y)
-        pairs = p[:, :, None] * p[:, None, :]
-        pairs.diagonal(dim1=1, dim2=2).zero_()
-        covariance = torch.diag_embed(pairs.sum(2)) - pairs
-        outer = residual[:, :, None] * residual[:, None, :]
-        return self.scale**2 * (second[:, :, None] * outer - first[:, :, None] * covariance)
-
     def hessian_times(self, outputs: Tensor, y: Tensor) -> Callable[[Tensor], Tensor]:
         p, residual, first, second = self._parts(outputs, y)
         likeliest = p.argmax(1, keepdim=True)
 
         def times(v: Tensor) -> Tensor:
-            v = v - v.gather(1, likeliest)  # this changes nothing, but keeps 1 - p accurate
-            covariance = p * (v - (p * v).sum(1, keepdim=True))
-            outer = residual * (residual * v).sum(1, keepdim=True)
+            # This shift changes nothing, but keeps 1 - p accurate.
+            v = v - v.gather(-1, likeliest.expand(*v.shape[:-1], 1))
+            covariance = p * (v - (p * v).sum(-1, keepdim=True))
+            outer = residual * (residual * v).sum(-1, keepdim=True)
             return self.scale**2 * (second * outer - first * covariance)
 
         return times
@@ -198,9 +188,6 @@ class SquaredLoss(Loss):
 
     def gradients(self, outputs: Tensor, y: Tensor) -> Tensor:
         return 2 * self._residuals(outputs, y)
-
-    def hessians(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return torch.diag_embed(torch.full_like(outputs, 2))
 
     def hessian_times(self, outputs: Tensor, y: Tensor) -> Callable[[Tensor], Tensor]:
         return lambda v: 2 * v

@@ -169,22 +169,46 @@ def backward_pass(layers: Sequence[Layer], inputs: Sequence[Tensor], slope: Tens
     return deltas[::-1]
 
 
-def input_norms_sq(layer: Layer, inputs: Tensor) -> Tensor:
-    """Return each |input|^2, counting the constant 1 that the bias multiplies."""
-    norms: Tensor = torch.linalg.vector_norm(inputs, dim=1)
-    return norms.square() + (0 if layer.bias is None else 1)
+def input_norms_sq(inputs: Tensor, bias: bool) -> Tensor:
+    """Return each |input|^2, counting the constant 1 that a bias multiplies."""
+    norms: Tensor = torch.linalg.vector_norm(inputs, dim=-1)
+    return norms.square() + float(bias)
+
+
+class Passes(NamedTuple):
+    """The forward and backward passes of n examples. Each list runs over the layers."""
+
+    inputs: list[Tensor]  # (n, inputs)
+    deltas: list[Tensor]  # (n, outputs): the loss's gradient in the layer's output
+    biases: list[bool]
+    upper_weights: list[Tensor]  # all but the first: (inputs, outputs), or that for each example
+    loss: Loss
+    outputs: Tensor  # (n, C)
+    y: Tensor
+
+    @property
+    def lengths(self) -> list[Tensor]:
+        """The length of each layer's input, with the 1 that a bias multiplies, as (n, 1)."""
+        return [each.sqrt()[:, None] for each in map(input_norms_sq, self.inputs, self.biases)]
 
 
 @torch.no_grad()
-def perceptron_gradient_norms(layers: list[Layer], loss: Loss, x: Tensor, y: Tensor) -> Tensor:
+def both_passes(layers: list[Layer], loss: Loss, x: Tensor, y: Tensor) -> Passes:
+    """Send the examples forwards and backwards through one network."""
+    inputs, outputs = forward_pass(layers, x)
+    deltas = backward_pass(layers, inputs, loss.gradients(outputs, y))
+    biases = [layer.bias is not None for layer in layers]
+    upper_weights = [layer.weight.T for layer in layers[1:]]
+    return Passes(inputs, deltas, biases, upper_weights, loss, outputs, y)
+
+
+def perceptron_gradient_norms(passes: Passes) -> Tensor:
     """Return each example's gradient norm, sqrt(sum over the layers of |delta|^2 |input|^2).
 
     A layer's gradient is the outer product of its delta and its input, so it is never formed.
     """
-    inputs, outputs = forward_pass(layers, x)
-    deltas = backward_pass(layers, inputs, loss.gradients(outputs, y))
     terms = [
-        delta.double().norm(dim=1).square() * input_norms_sq(layer, activation)
-        for layer, activation, delta in zip(layers, inputs, deltas, strict=True)
+        delta.double().norm(dim=1).square() * input_norms_sq(inputs, bias)
+        for inputs, delta, bias in zip(passes.inputs, passes.deltas, passes.biases, strict=True)
     ]
     return torch.stack(terms).sum(0).sqrt()

@@ -10,20 +10,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genbounds.core.hessian import both_passes, reduced_hessian_norms, shallow_frobenius_norms
-from genbounds.core.losses import Loss, is_named
-from genbounds.core.perceptron import Layer, perceptron_gradient_norms
+from genbounds.core.hessian import reduced_hessian_norms
+from genbounds.core.losses import is_named
+from genbounds.core.perceptron import Passes, both_passes, perceptron_gradient_norms
 from genbounds.core.problem import Problem
 from genbounds.core.sgd import Outcome, Plan, TextbookRun
 from genbounds.engines.any_module.layers import read_gates
 from genbounds.engines.any_module.norms import NotFiniteError, autograd_hessian_norm, general_norms
-from genbounds.engines.cpu.run import CompiledRun, cpu_hessian_norms
+from genbounds.engines.cpu.run import CompiledRun
 from genbounds.engines.in_turn import run_in_turn
 from genbounds.engines.stacked.sgd import run_together
 from genbounds.inputs.models.copies import working_copy
 from genbounds.inputs.models.derivatives import check_loss
 
-BatchNorms = Callable[[list[Layer], Loss, Tensor, Tensor], Tensor]
 _BATCH_NUMBERS = 2**24  # in a batch's largest array
 _UNDERFLOW = 1e-18  # below this, a square is lost in float32
 # A stacked step is dozens of small kernels, however few its runs. `make gpu-check` times this.
@@ -31,10 +30,9 @@ FEWEST_STACKED = 16
 
 
 class Engine(NamedTuple):
-    """Each example's two norms, and single-example SGD with its twins."""
+    """Each example's gradient norm (order 1) or Hessian norm (2), and SGD with its twins."""
 
-    gradient_norms: Callable[[Problem], Tensor]
-    hessian_norms: Callable[[Problem], Tensor]
+    norms: Callable[[Problem, int], Tensor]
     train: Callable[[Sequence[Plan]], list[Outcome]]
 
 
@@ -71,20 +69,19 @@ def example_norms(problem: Problem, order: int) -> Tensor:
     What is out of float32's range is done again in float64, and stays so if it does not fit.
     """
     check_loss(problem, order)
-    engine, wide = choose_engine(problem), replace(problem, dtype=torch.float64)
-    measure = engine.gradient_norms if order == 1 else engine.hessian_norms
+    measure, wide = choose_engine(problem).norms, replace(problem, dtype=torch.float64)
     try:
-        norms = measure(problem)
+        norms = measure(problem, order)
     except NotFiniteError:  # perhaps only an overflow
         if problem.dtype == wide.dtype:
             raise
-        norms = measure(wide)
+        norms = measure(wide, order)
     if norms.dtype != wide.dtype:
         doubtful = ~norms.isfinite() if order == 2 else ~norms.isfinite() | (norms < _UNDERFLOW)
         rows = doubtful.nonzero()[:, 0].cpu()
         if len(rows) > 0:
             norms = norms.double()
-            norms[doubtful] = measure(replace(wide, x=problem.x[rows], y=problem.y[rows]))
+            norms[doubtful] = measure(replace(wide, x=problem.x[rows], y=problem.y[rows]), order)
     if not norms.isfinite().all():
         if problem.perceptron is not None and not is_named(problem.loss):
             return example_norms(replace(wide, model=problem.network, perceptron=None), order)
@@ -94,34 +91,20 @@ def example_norms(problem: Problem, order: int) -> Tensor:
     return narrow if torch.equal(narrow.isfinite(), norms.isfinite()) else norms
 
 
-def frobenius_norms(problem: Problem) -> Tensor:
-    """Return the Frobenius norm of each example's Hessian, for one hidden layer."""
-    return _hessian_norms(lambda *batch: shallow_frobenius_norms(both_passes(*batch)), problem)
-
-
-def in_batches(problem: Problem, norms: BatchNorms, size: int, dtype: torch.dtype) -> Tensor:
-    """Apply a perceptron's formula to every example, at most `size` at a time."""
-    layers = [layer.to(problem.device, dtype) for layer in problem.layers or []]
-    return problem.join(norms(layers, problem.loss, x, y) for x, y in problem.batches(size, dtype))
-
-
-def _gradient_norms(problem: Problem) -> Tensor:
-    size = _fitting(1024, sum(len(layer.weight) for layer in problem.layers or []))
-    return in_batches(problem, perceptron_gradient_norms, size, problem.dtype)
-
-
-def _hessian_norms(norms: BatchNorms, problem: Problem) -> Tensor:
-    widths = [len(layer.weight) for layer in problem.layers or []]
-    dense = 0 if is_named(problem.loss) else widths[-1] ** 2  # a user's loss forms its Hessian
-    return in_batches(problem, norms, _fitting(256, 64 * sum(widths) + dense), torch.float64)
-
-
-def _fitting(most: int, numbers_each: int) -> int:
-    return max(1, min(most, _BATCH_NUMBERS // numbers_each))
-
-
-def _batched_hessian_norms(layers: list[Layer], loss: Loss, x: Tensor, y: Tensor) -> Tensor:
-    return reduced_hessian_norms(both_passes(layers, loss, x, y))
+def perceptron_norms(
+    problem: Problem, order: int, of_hessians: Callable[[Passes], Tensor] = reduced_hessian_norms
+) -> Tensor:
+    """Apply `core`'s formulas to a perceptron's examples, in batches of bounded size."""
+    layers, loss = problem.layers or [], problem.loss
+    widths = [len(layer.weight) for layer in layers]
+    formula: Callable[[Passes], Tensor] = perceptron_gradient_norms
+    dtype, most, numbers = problem.dtype, 1024, sum(widths)
+    if order == 2:
+        dense = 0 if is_named(loss) else widths[-1] ** 2  # a user's loss forms its Hessian
+        formula, dtype, most, numbers = of_hessians, torch.float64, 256, 64 * numbers + dense
+    layers = [layer.to(problem.device, dtype) for layer in layers]
+    batches = problem.batches(max(1, min(most, _BATCH_NUMBERS // numbers)), dtype)
+    return problem.join(formula(both_passes(layers, loss, x, y)) for x, y in batches)
 
 
 def _textbook_run(problem: Problem) -> TextbookRun:
@@ -133,25 +116,13 @@ def _textbook_run(problem: Problem) -> TextbookRun:
 
     def hessian_norm(x: Tensor, y: Tensor) -> Tensor:  # which is quick under any loss
         now = replace(problem, perceptron=network, x=x, y=y, dtype=torch.float64)
-        return choose_engine(now).hessian_norms(now)
+        return perceptron_norms(now, order=2)
 
     return TextbookRun(network, problem, hessian_norm, gates)
 
 
 ENGINES = {
-    "cpu": Engine(
-        gradient_norms=_gradient_norms,
-        hessian_norms=partial(_hessian_norms, cpu_hessian_norms),
-        train=partial(run_in_turn, start=CompiledRun),
-    ),
-    "stacked": Engine(
-        gradient_norms=_gradient_norms,
-        hessian_norms=partial(_hessian_norms, _batched_hessian_norms),
-        train=run_together,
-    ),
-    "any_module": Engine(
-        gradient_norms=partial(general_norms, order=1),
-        hessian_norms=partial(general_norms, order=2),
-        train=partial(run_in_turn, start=_textbook_run),
-    ),
+    "cpu": Engine(perceptron_norms, partial(run_in_turn, start=CompiledRun)),
+    "stacked": Engine(perceptron_norms, run_together),
+    "any_module": Engine(general_norms, partial(run_in_turn, start=_textbook_run)),
 }

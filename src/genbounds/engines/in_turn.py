@@ -2,28 +2,19 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, Self
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from genbounds.core.autodiff import trainable
 from genbounds.core.problem import Problem
-from genbounds.core.sgd import ALONE, PAIRED, Outcome, Plan, Script, Steps, Trace, TwinTrace
+from genbounds.core.sgd import ALONE, PAIRED, Outcome, Plan, Steps, TextbookRun, Trace, TwinTrace
+from genbounds.engines.cpu.run import CompiledRun
 from genbounds.support.progress import Advance, progress
 
 _LARGEST_NORM = torch.finfo(torch.float32).max  # whatever the precision, beyond this is divergence
-
-
-class Run(Protocol):
-    """The interface of `core.sgd.TextbookRun`."""
-
-    weights: list[Tensor]
-    chunk_steps: int
-
-    def advance(self, script: Script, hessian_due: Tensor) -> Tensor: ...
-
-    def advance_with(self, twin: Self, script: Script, twin_script: Script) -> Tensor: ...
+Run = TypeVar("Run", TextbookRun, CompiledRun)
 
 
 def run_in_turn(plans: Sequence[Plan], start: Callable[[Problem], Run]) -> list[Outcome]:

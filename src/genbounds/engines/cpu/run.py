@@ -7,38 +7,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genbounds.core.hessian import Passes, both_passes, is_small_form, reduced_hessian_norms
+from genbounds.core.hessian import reduced_hessian_norms
 from genbounds.core.losses import (
     BoundedCrossEntropy,
     CrossEntropy,
-    Loss,
     OneMinusSoftmax,
     SquaredLoss,
 )
-from genbounds.core.perceptron import Layer
+from genbounds.core.perceptron import Layer, Passes
 from genbounds.core.problem import Problem
 from genbounds.core.sgd import Plan, Script
 from genbounds.engines.cpu import sgd
-from genbounds.engines.cpu.deep_hessian import deep_hessian_norms
 from genbounds.engines.cpu.sgd import Array, Net
 from genbounds.theory.gate_aware import frozen_gate_expansion
 
-_MOST_OUTPUTS = 64  # the kernel forms the loss's Hessian, which has their square
-_CHUNK_NUMBERS, _MOST_STEPS = 2**20, 512  # for a chunk's examples and its tape
+_CHUNK_NUMBERS, _MOST_STEPS = 2**20, 512  # for a chunk's examples, and for a tape
 _LOSS_CODES: dict[type, int] = {
     CrossEntropy: sgd.CROSS_ENTROPY,
     BoundedCrossEntropy: sgd.BOUNDED_CROSS_ENTROPY,
     OneMinusSoftmax: sgd.ONE_MINUS_SOFTMAX,
     SquaredLoss: sgd.SQUARED,
 }
-
-
-def cpu_hessian_norms(layers: list[Layer], loss: Loss, x: Tensor, y: Tensor) -> Tensor:
-    """Return each example's Hessian norm, for float64 layers on the CPU."""
-    outputs = len(layers[-1].weight)
-    if is_small_form(len(layers), outputs) or outputs > _MOST_OUTPUTS:
-        return reduced_hessian_norms(both_passes(layers, loss, x, y))
-    return deep_hessian_norms(layers, loss, x, y)
 
 
 class CompiledRun:
@@ -70,25 +59,24 @@ class CompiledRun:
             self.layers.append(Layer(weight, bias))
             self.net.values[k, widths[k]] = bias is not None
         self.weights = [tensor for layer in self.layers for tensor in layer if tensor is not None]
-        self.taping = is_small_form(len(self.layers), widths[-1])
-        self.tape_width = self.taping * (2 * widths[1:].sum() + starts[-1] - starts[1])
-        fitting = _CHUNK_NUMBERS // (widths[0] + self.tape_width)
-        self.chunk_steps = int(np.clip(fitting, 1, _MOST_STEPS))
+        self.chunk_steps = int(np.clip(_CHUNK_NUMBERS // widths[0], 1, _MOST_STEPS))
+        self.columns = np.r_[widths[1:].repeat(2), np.diff(starts[1:])].tolist()  # of the tape
 
     def advance(self, script: Script, hessian_due: Tensor) -> Tensor:
-        """With a small form, tape the steps and solve their Hessians after. Otherwise, pause."""
-        arrays, due = _as_arrays(script), hessian_due.numpy()
-        table, taped = np.zeros((len(due), 2)), due & self.taping
-        tape = np.empty((taped.sum(), self.tape_width))
-        x, y = script.x.cpu(), script.y.cpu()
-        for start, stop in pairwise(sorted({0, *np.flatnonzero(due & ~taped), len(due)})):
-            if due[start] and not self.taping:
-                example = x[start : start + 1], y[start : start + 1]
-                table[start, 0] = cpu_hessian_norms(self.layers, self.loss, *example)
+        """Tape the steps whose Hessian is due, and solve a whole tape of them together."""
+        arrays, table = _as_arrays(script), np.zeros((len(hessian_due), 2))
+        width = sum(self.columns)
+        fitting = max(1, _CHUNK_NUMBERS // width)
+        for start, stop in pairwise(
+            [0, *np.flatnonzero(hessian_due)[fitting::fitting], len(table)]
+        ):
+            due = hessian_due[start:stop].numpy()
             stretch = sgd.Script._make(part[start:stop] for part in arrays)
-            table[start:stop, 1] = sgd.run_steps(self.net, stretch, taped[start:stop], tape)
-        if len(tape) > 0:
-            table[due, 0] = reduced_hessian_norms(self._passes(tape, x[due], y[due]))
+            tape, rows = np.empty((due.sum(), width)), start + np.flatnonzero(due)
+            table[start:stop, 1] = sgd.run_steps(self.net, stretch, due, tape)
+            if len(tape) > 0:
+                passes = self._passes(tape, script.x[rows].cpu(), script.y[rows].cpu())
+                table[rows, 0] = reduced_hessian_norms(passes)
         return torch.from_numpy(table)
 
     def advance_with(self, twin: Self, script: Script, twin_script: Script) -> Tensor:
@@ -96,13 +84,13 @@ class CompiledRun:
         return torch.from_numpy(sgd.run_twin_steps(self.net, twin.net, *scripts))
 
     def _passes(self, tape: Array, x: Tensor, y: Tensor) -> Passes:
-        """Read the tape of a network with one hidden layer."""
-        _, width, classes = self.net.widths.tolist()
-        sizes = [width, width, classes, classes, width * classes, classes]
-        hidden, delta, outputs, slope, outgoing, _ = torch.from_numpy(tape).split(sizes, dim=1)
+        """Read what `sgd.run_steps` has taped."""
+        parts, count = torch.from_numpy(tape).split(self.columns, dim=1), 2 * len(self.layers)
+        (*hidden, outputs), deltas = parts[:count:2], list(parts[1:count:2])
+        matrices = zip(parts[count:], deltas[1:], strict=True)
+        upper = [flat.unflatten(1, (-1, delta.shape[1]))[:, :-1] for flat, delta in matrices]
         biases = [layer.bias is not None for layer in self.layers]
-        upper = [outgoing.unflatten(1, (width, classes))]
-        return Passes([x, hidden], [delta, slope], biases, upper, self.loss, outputs, y)
+        return Passes([x, *hidden], deltas, biases, upper, self.loss, outputs, y)
 
 
 def run_gate_aware(plan: Plan) -> tuple[Array, Array]:

@@ -11,9 +11,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from genbounds.core.hessian import Passes, reduced_hessian_norms
+from genbounds.core.hessian import reduced_hessian_norms
 from genbounds.core.losses import Loss
-from genbounds.core.perceptron import Layer
+from genbounds.core.perceptron import Layer, Passes
 from genbounds.engines.stacked.minibatch import forward_stack
 
 TAPE_BYTES = 2**28
