@@ -15,7 +15,7 @@ from torch import Tensor
 BLOCK = 32
 TRACK_FORMAT = 1  # tracks are saved in optimisers' states; one of another format is rebuilt
 VALUE_TOLERANCE = 5e-5  # relative
-_MOST_SWEEPS, _BAND = 3, 128
+_MOST_SWEEPS = 3
 
 
 class Triplet(NamedTuple):
@@ -61,7 +61,7 @@ def top_triplet(matrix: Tensor, track: dict[str, Any], tolerance: float) -> Trip
 def _decompose(matrix: Tensor, track: dict[str, Any], dtype: torch.dtype) -> Triplet:
     work = matrix.to(dtype)
     small = len(matrix) <= 2 * BLOCK  # so cheaper to decompose every time, and on the host
-    values, vectors = torch.linalg.eigh((work @ work.T).cpu() if small else _lower_gram(work))
+    values, vectors = torch.linalg.eigh((work @ work.T).to("cpu" if small else work.device))
     left = vectors[:, -1].to(work.device, non_blocking=True)
     *lower, top = values[-BLOCK - 1 :].tolist()
     rounding = _rounding(dtype) * top
@@ -72,15 +72,6 @@ def _decompose(matrix: Tensor, track: dict[str, Any], dtype: torch.dtype) -> Tri
     error = _outer_error(rounding, (top - lower[-1] if lower else math.inf) - rounding)
     right = _unit(left @ work)
     return Triplet(math.sqrt(top), left.to(matrix.dtype), right.to(matrix.dtype), error)
-
-
-def _lower_gram(matrix: Tensor) -> Tensor:
-    """Return W W' without its blocks above the diagonal, which `eigh` does not read."""
-    gram = matrix.new_zeros(len(matrix), len(matrix))
-    for start in range(0, len(matrix), _BAND):
-        stop = start + _BAND
-        gram[start:stop, :stop] = matrix[start:stop] @ matrix[:stop].T
-    return gram
 
 
 def _unit(vector: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from genbounds.core.autodiff import trainable
 from genbounds.core.losses import is_named
-from genbounds.core.perceptron import Layer, backward_pass, forward_pass
+from genbounds.core.perceptron import Layer, Passes, both_passes, perceptron_gradient_norms
 from genbounds.core.problem import Problem
 from genbounds.engines.any_module.example_loss import ExampleLoss
 from genbounds.engines.any_module.norms import checked_loss, chunk_size, together
@@ -22,16 +22,9 @@ from genbounds.inputs.models.copies import isolated_state, plain_kernels
 from genbounds.support.checks import require_finite
 
 
-class Factors(NamedTuple):
-    """The matrix deltas' inputs, which may be far dearer to form than to apply."""
-
-    deltas: Tensor
-    inputs: Tensor
-
-
 class Gradients(NamedTuple):
-    squares: Tensor  # of each example's norm. One that is extreme may be wrong, or NaN
-    summed: Iterable[tuple[Tensor, Tensor | Factors]]  # each parameter, with its gradient
+    norms: Tensor  # each example's. One that is extreme may be wrong, or NaN
+    summed: Iterable[tuple[Tensor, Tensor]]  # each parameter with its gradient, found only if read
 
 
 Meter = Callable[[Tensor, Tensor], Gradients | None]  # None means that it cannot tell
@@ -56,20 +49,16 @@ class _PerceptronMeter:
         require_finite("y", y)
         y = loss.targets(y, len(self.layers[-1].weight))
         y = y.to(device, dtype if y.is_floating_point() else None)
-        with self.guard(), torch.no_grad():
-            layers = [layer.to(device, dtype) for layer in self.layers]
-            inputs, outputs = forward_pass(layers, x.flatten(1).to(device, dtype))
-            deltas = backward_pass(layers, inputs, loss.gradients(outputs, y))
-        terms = []
-        summed: list[tuple[Tensor, Tensor | Factors]] = []
-        for (weight, bias), rows, delta in zip(self.layers, inputs, deltas, strict=True):
-            of_deltas = torch.linalg.vector_norm(delta, dim=1)
-            terms.append(of_deltas * torch.linalg.vector_norm(rows, dim=1))
-            summed.append((weight, Factors(delta, rows)))
-            if bias is not None:
-                terms.append(of_deltas)
-                summed.append((bias, delta.sum(0)))
-        return Gradients(torch.stack(terms).double().square().sum(0), summed)
+        layers = [layer.to(device, dtype) for layer in self.layers]
+        with self.guard():
+            passes = both_passes(layers, loss, x.flatten(1).to(device, dtype), y)
+        return Gradients(perceptron_gradient_norms(passes), self._summed(passes))
+
+    def _summed(self, passes: Passes) -> Iterator[tuple[Tensor, Tensor]]:
+        for layer, rows, delta in zip(self.layers, passes.inputs, passes.deltas, strict=True):
+            yield layer.weight, delta.T @ rows
+            if layer.bias is not None:
+                yield layer.bias, delta.sum(0)
 
 
 class _ModuleMeter:
@@ -87,7 +76,7 @@ class _ModuleMeter:
         require_finite("x", x)
         require_finite("y", y)
         x, y = x.to(self.problem.x.dtype), self.problem.loss.targets(y, self.outputs)
-        problem, parts = replace(self.problem, x=x, y=y), []
+        problem, parts = replace(self.problem, x=x, y=y, copies={}), []
         with isolated_state(), plain_kernels():
             example_loss = ExampleLoss(problem, 1, problem.dtype)
             for batch in problem.batches(chunk_size(example_loss, self.use), problem.dtype):
@@ -96,13 +85,13 @@ class _ModuleMeter:
                 if norms is None:
                     return None
                 parts.append(norms)
-        return Gradients(torch.cat(parts).square(), _summed(example_loss))
+        return Gradients(torch.cat(parts), summed_gradient(problem, problem.model))
 
 
-def _summed(example_loss: ExampleLoss) -> Iterator[tuple[Tensor, Tensor]]:
-    """This pass is made only if its result is read."""
-    problem = example_loss.problem
+def summed_gradient(problem: Problem, model: nn.Module) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each of the model's parameters, with the summed loss's gradient in evaluation mode."""
     with isolated_state(), plain_kernels():
+        example_loss = ExampleLoss(problem, 1, problem.dtype)
         value = example_loss(*problem.examples(slice(None), problem.dtype))
         parts = torch.autograd.grad(value, trainable(example_loss), materialize_grads=True)
-    yield from zip(trainable(problem.model), parts, strict=True)
+    yield from zip(trainable(model), parts, strict=True)

@@ -9,11 +9,10 @@ from torch.optim.optimizer import Optimizer
 
 from genbounds.core.autodiff import trainable
 from genbounds.core.problem import Problem
-from genbounds.engines.gradient_meter import Factors
 from genbounds.inputs.models.copies import (
-    WidenedCopyMode,
     copy_module,
     model_outputs,
+    ordinary_arithmetic,
     plain_kernels,
     random_state,
 )
@@ -64,37 +63,25 @@ def of_layers(model: nn.Module) -> Iterator[str]:
 
 
 @plain_kernels()
-def summed_gradient(problem: Problem) -> list[Tensor] | None:
-    """Return the summed loss's gradient in evaluation mode, or None if training mode is random."""
-    x, y = problem.examples(slice(None), problem.dtype)
+@torch.no_grad()
+def of_randomness(problem: Problem) -> list[str]:
     network = copy_module(problem.model)
     network.to(dtype=problem.dtype)
     before = random_state()
-    with torch.no_grad():
-        model_outputs(problem, network, x, problem.dtype)
-    if random_state() != before:
-        return None
-    network.eval()
-    outputs = model_outputs(problem, network, x, problem.dtype)
-    with WidenedCopyMode((), problem.dtype):
-        value = problem.loss(outputs, y.clone()).sum()
-    return list(torch.autograd.grad(value, trainable(network), materialize_grads=True))
+    model_outputs(problem, network, problem.examples(slice(None), problem.dtype)[0], problem.dtype)
+    return [] if random_state() == before else [RANDOMNESS]
 
 
 class ExpectedGradient:
     """The gradient of a batch's mean loss, to hold against the one that the step goes on to use."""
 
-    def __init__(
-        self, summed: Iterable[tuple[Tensor, Tensor | Factors]], count: int, typical: float
-    ) -> None:
+    @ordinary_arithmetic()
+    def __init__(self, summed: Iterable[tuple[Tensor, Tensor]], count: int, typical: float) -> None:
         """`typical` is an example's gradient norm."""
-        self.typical, self.means = typical, {}
-        for weight, gradient in summed:
-            whole = (
-                gradient.deltas.T @ gradient.inputs if isinstance(gradient, Factors) else gradient
-            )
-            self.means[weight] = whole.to_dense().reshape(weight.shape) / count
+        self.typical = typical
+        self.means = {weight: gradient.to_dense() / count for weight, gradient in summed}
 
+    @ordinary_arithmetic()
     @torch.no_grad()
     def was_not_used(self) -> bool:
         lengths = []

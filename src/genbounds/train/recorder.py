@@ -5,18 +5,18 @@ import os
 from array import array
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import Optimizer
 
-from genbounds.core.autodiff import trainable
 from genbounds.core.losses import LossLike, SoftmaxLoss, as_loss, loss_name
 from genbounds.core.perceptron import is_altered
 from genbounds.core.problem import Problem
 from genbounds.engines.any_module.norms import NotFiniteError
-from genbounds.engines.gradient_meter import Meter, gradient_meter
+from genbounds.engines.gradient_meter import Gradients, Meter, gradient_meter, summed_gradient
 from genbounds.inputs.data.intake import Values, as_tensors
 from genbounds.inputs.models.checks import check_problem, require_real_weights
 from genbounds.inputs.models.copies import (
@@ -95,13 +95,17 @@ class Recorder:
         outline = _outline(self._model, self._optimizer, x, y), step // _STEPS_BETWEEN_CHECKS
         if outline != self._outline:
             self._meter = self._outline = None
-        gradients = None if self._outline is None else self._measure_again(x, y)
-        if gradients is None:
-            gradients = self._check_and_measure(x, y, first=step == 0)
-            self._outline = outline if math.isfinite(gradients[0]) else None
-        curvature = self._hessians(x, y) if due else [math.nan] * 2
+        found = None if self._outline is None else self._measure_again(x, y)
+        found = found or self._check_and_measure(x, y, first=step == 0)
+        largest, mean_sq = float(found.norms.max()), float(found.norms.square().mean())
+        self._outline = outline if math.isfinite(largest) else None
+        # One departure already voids the bounds' hypothesis.
+        if math.isfinite(largest) and not self._departures:
+            self._expected = departures.ExpectedGradient(found.summed, len(x), math.sqrt(mean_sq))
+        curvature = self._norms(hessian_norms, x, y) if due else torch.tensor([math.nan])
         rate = max(float(group["lr"]) for group in departures.active_groups(self._optimizer))
-        self._rows.extend([rate, len(x), *gradients, *curvature])
+        self._rows.extend([rate, len(x), largest, mean_sq])
+        self._rows.extend([float(curvature.max()), float(curvature.mean())])
         self._examples.add(x, y)
         self._awaiting_step += 1
 
@@ -133,63 +137,42 @@ class Recorder:
         return check_problem(self._model, x, y, self._loss, None, widen=True)
 
     @isolated_state()
-    def _check_and_measure(self, x: Tensor, y: Tensor, *, first: bool) -> list[float]:
-        """Return the largest gradient norm and the mean square, taking nothing on trust."""
+    def _check_and_measure(self, x: Tensor, y: Tensor, *, first: bool) -> Gradients:
+        """Measure the batch's gradients, taking nothing on trust."""
         require_real_weights(self._model)
         self._note(*departures.of_parameters(self._optimizer, self._model))
         self._note(*departures.of_layers(self._model))
-        if not self._is_finite():
-            return [math.inf] * 2
-        if first and isinstance(self._named, SoftmaxLoss):
+        if first and isinstance(self._named, SoftmaxLoss) and self._is_finite():
             self._loss = read_output_kind(self._model, x).adapt(self._named)
         norms = self._norms(gradient_norms, x, y)
-        mean_sq = float(norms.square().mean())
-        if not self._departures:  # one departure already voids the bounds' hypothesis
-            summed = departures.summed_gradient(self._problem(x, y))
-            if summed is None:
-                self._note(departures.RANDOMNESS)
-            else:
-                pairs = zip(trainable(self._model), summed, strict=True)
-                self._expected = departures.ExpectedGradient(pairs, len(x), math.sqrt(mean_sq))
-        return [float(norms.max()), mean_sq]
+        if self._departures or not self._is_finite():
+            return Gradients(norms, ())
+        problem = self._problem(x, y)
+        self._note(*departures.of_randomness(problem))
+        return Gradients(norms, summed_gradient(problem, self._model))
 
     @ordinary_arithmetic()
-    def _measure_again(self, x: Tensor, y: Tensor) -> list[float] | None:
+    def _measure_again(self, x: Tensor, y: Tensor) -> Gradients | None:
         """Do the same for a model that has passed the checks, or return None if in any doubt."""
         if self._meter is None:
             if not self._is_finite() or usable_model(self._model) is not self._model:
                 return None
             self._meter = gradient_meter(recognised(self._problem(x, y)))
         found = self._meter(x, y)
-        if found is None:
-            return None
-        squares = found.squares.cpu().numpy()
-        largest, mean_sq = math.sqrt(squares.max()), float(squares.sum()) / len(x)
-        if not 1 / _EXTREME < largest < _EXTREME:
-            return None
-        if not self._departures:
-            self._expected = departures.ExpectedGradient(found.summed, len(x), math.sqrt(mean_sq))
-        return [largest, mean_sq]
-
-    def _hessians(self, x: Tensor, y: Tensor) -> list[float]:
-        if not self._is_finite():
-            return [math.inf] * 2
-        norms = self._norms(hessian_norms, x, y)
-        return [float(norms.max()), float(norms.mean())]
+        return found if found and 1 / _EXTREME < found.norms.max() < _EXTREME else None
 
     def _norms(self, measure: Callable[..., Tensor], x: Tensor, y: Tensor) -> Tensor:
-        try:
-            return measure(self._model, x, y, self._loss).double().nan_to_num(math.inf, math.inf)
-        except NotFiniteError:
-            return torch.tensor([math.inf])
+        if self._is_finite():
+            with suppress(NotFiniteError):
+                norms = measure(self._model, x, y, self._loss)
+                return norms.double().nan_to_num(math.inf, math.inf)
+        return torch.tensor([math.inf])
 
     def _check_step(self, *_: object) -> None:
         if self._awaiting_step != 1:
             self._note(departures.UNPAIRED)
-        elif self._expected is not None:
-            with ordinary_arithmetic():
-                if self._expected.was_not_used():
-                    self._note(departures.OTHER_GRADIENT)
+        elif self._expected is not None and self._expected.was_not_used():
+            self._note(departures.OTHER_GRADIENT)
         self._awaiting_step, self._expected = 0, None
 
 

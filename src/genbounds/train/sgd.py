@@ -1,9 +1,7 @@
 """Single-example SGD that records the norms it meets, alone or beside a twin."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 import torch
@@ -12,13 +10,14 @@ from torch import Tensor, nn
 
 from genbounds.core.losses import LossLike
 from genbounds.core.problem import Problem
-from genbounds.core.sgd import UNKNOWN, Outcome, Plan, Swap, Trace, TwinTrace
+from genbounds.core.sgd import Outcome, Plan, Swap, Trace
 from genbounds.engines import choose_engine
 from genbounds.engines.cpu.run import run_gate_aware
 from genbounds.inputs.data.intake import Values, as_tensor
 from genbounds.inputs.models.checks import check_problem
 from genbounds.inputs.models.derivatives import check_loss
 from genbounds.inputs.models.recognise import recognised
+from genbounds.support.checks import require_count
 from genbounds.support.devices import Device
 from genbounds.support.memory import explaining_memory
 
@@ -49,32 +48,10 @@ def train_sgd(
     >>> trace.gradient_norms, trace.model[0].weight.item()
     (tensor([2., 1.]), 0.75)
     """
-    if hessian_every is not None and not (
-        isinstance(hessian_every, Integral) and hessian_every >= 1
-    ):
-        raise ValueError(f"hessian_every must be a positive integer or None, not {hessian_every}")
+    if hessian_every is not None:
+        require_count("hessian_every", hessian_every, 1)
     plan = check_plan(check_problem(model, x, y, loss, device), order, step_sizes)
     return run_plans([replace(plan, hessian_every=hessian_every)], device)[0].trace
-
-
-def single_example_twins(
-    problem: Problem,
-    index: int,
-    replacement: Example,
-    order: ArrayLike,
-    step_sizes: ArrayLike,
-    device: Device = None,
-) -> TwinTrace:
-    """Run `train_sgd` on the problem, and on the same data with example `index` replaced."""
-    plan = check_plan(problem, order, step_sizes, [(index, replacement)])
-    trace = run_plans([replace(plan, compare=True)], device)[0].comparisons[0]
-    if (trace.differing_gates == UNKNOWN).any():
-        warnings.warn(
-            f"differing_gates is {UNKNOWN} at steps where they cannot be counted: the runs took "
-            "different branches, or an autograd.Function hides its work",
-            stacklevel=3,
-        )
-    return trace
 
 
 def gate_aware_terms(

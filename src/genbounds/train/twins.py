@@ -1,6 +1,7 @@
 """Twins: two coupled runs whose training sets differ in one example."""
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from genbounds.core.autodiff import trainable
 from genbounds.core.losses import LossLike
 from genbounds.core.problem import Problem
-from genbounds.core.sgd import TwinTrace
+from genbounds.core.sgd import UNKNOWN, TwinTrace
 from genbounds.inputs.data.intake import Labelled, Values
 from genbounds.inputs.models.checks import check_problem
 from genbounds.support.devices import Device
@@ -18,7 +19,7 @@ from genbounds.support.memory import explaining_memory
 from genbounds.support.progress import tracked
 from genbounds.train.history import QUIET, Tracker
 from genbounds.train.minibatch import Training, check_test
-from genbounds.train.sgd import Example, check_index, check_swap, single_example_twins
+from genbounds.train.sgd import Example, check_index, check_plan, check_swap, run_plans
 
 _MINIBATCH = {"steps", "batch_size", "optimizer", "seed", "cadences"}
 
@@ -75,7 +76,15 @@ def train_twins(
                 "twins with order and step_sizes need a replacement, and take no test; to leave an "
                 "example out, or to follow a test loss, give steps and batch_size in their place"
             )
-        return single_example_twins(problem, index, replacement, **training, device=device)
+        plan = check_plan(problem, **training, replacements=[(index, replacement)])
+        trace = run_plans([replace(plan, compare=True)], device)[0].comparisons[0]
+        if (trace.differing_gates == UNKNOWN).any():
+            warnings.warn(
+                f"differing_gates is {UNKNOWN} at steps where they cannot be counted: the runs "
+                "took different branches, or an autograd.Function hides its work",
+                stacklevel=2,
+            )
+        return trace
     if not {"steps", "batch_size"} <= training.keys() <= _MINIBATCH:
         raise TypeError(
             "train_twins takes either order and step_sizes, or steps and batch_size with any of "
