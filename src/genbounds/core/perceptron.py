@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import vector_to_parameters
 
 from genbounds.core.losses import Loss
 from genbounds.support.devices import Device, resolve_device
@@ -91,11 +90,8 @@ def initialise_as_he(model: nn.Module, seed: int) -> nn.Module:
 
 def with_weights(*matrices: list[list[float]]) -> nn.Sequential:
     """Return the float64 perceptron, without biases, that has these weight matrices."""
-    widths = [len(matrices[0][0]), *map(len, matrices)]
-    model = mlp(widths, bias=False, dtype=torch.float64)
-    values = [value for matrix in matrices for row in matrix for value in row]
-    vector_to_parameters(torch.tensor(values, dtype=torch.float64), model.parameters())
-    return model
+    weights = [nn.Parameter(torch.tensor(matrix, dtype=torch.float64)) for matrix in matrices]
+    return chain([Layer(weight, None) for weight in weights])
 
 
 def chain(layers: Sequence[Layer]) -> nn.Sequential:

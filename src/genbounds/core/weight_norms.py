@@ -1,11 +1,11 @@
 """Norms of a perceptron's weight matrices, and its margins with the biases folded in."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from genbounds.core.losses import label_margins
 from genbounds.core.perceptron import Layer, require_relu_layers
 from genbounds.support.checks import require_finite
 from genbounds.support.devices import usable_tensor
@@ -59,9 +59,7 @@ def log_margins(matrices: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
             norms = values.norm(dim=1).clamp(min=torch.finfo(torch.float64).tiny)
             values = (values.relu() if k else values) / norms[:, None] @ matrix.T
             log_gain += norms.log() if k else 0
-        rivals = values.scatter(1, labels[:, None], -math.inf).amax(1)
-        margins = values.gather(1, labels[:, None])[:, 0] - rivals
-        found.append(margins.clamp(min=0).log() + log_gain)
+        found.append(label_margins(values, labels).clamp(min=0).log() + log_gain)
     return torch.cat(found)
 
 

@@ -25,7 +25,8 @@ def run_in_turn(plans: Sequence[Plan], start: Callable[[Problem], Run]) -> list[
 
 def _run_plan(plan: Plan, start: Callable[[Problem], Run], advance: Advance) -> Outcome:
     """Make the first run. Each twin then sets out from the weights at which it parts."""
-    total, partings, due = len(plan.order), plan.partings(), plan.hessian_due()
+    total, due = len(plan.order), plan.hessian_due()
+    partings: list[int] = plan.partings()
     table = torch.zeros(total, len(partings), len(Steps._fields), dtype=torch.float64)
     run, done = start(plan.problem), 0
     kept: dict[int, list[Tensor]] = {}  # the first run's weights, after these numbers of steps

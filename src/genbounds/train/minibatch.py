@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -73,7 +74,8 @@ def train_minibatch(
     resumer, start = None, 0
     if checkpoint is not None:
         identity = identify(run.stepper, tracker, batch_size=int(batch_size), seed=int(seed))
-        resumer = Resumer(checkpoint, identity, run.first_losses, run.stepper, tracker)
+        path = Path(checkpoint).expanduser()
+        resumer = Resumer(path, identity, run.first_losses, run.stepper, tracker)
         start = resumer.restore(steps, partial(run.take, tracker=tracker))
 
     for step in tracked(range(start, steps + 1), "Training", "steps"):

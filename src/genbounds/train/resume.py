@@ -1,6 +1,5 @@
 """Save a minibatch run as it goes, and take it up again only if it is the same run."""
 
-import os
 import time
 import warnings
 from collections.abc import Callable
@@ -56,16 +55,12 @@ class Resumer:
     again can tell which, and set the count.
     """
 
-    file: str | os.PathLike[str]
+    path: Path
     run: dict[str, str]
     first_losses: Tensor
     stepper: Optimizer
     tracker: Tracker
     _due: float = field(default=0.0, init=False)  # at once, so that a bad path is noticed early
-
-    @property
-    def path(self) -> Path:
-        return Path(self.file).expanduser()
 
     def restore(self, steps: int, take: Callable[[int], None]) -> int:
         """Reach the saved state, if there is one, and return its step. `take(t)` takes step t."""
