@@ -46,6 +46,7 @@ from genbounds.book import (
     count,
     data_title,
     explore,
+    named,
     number,
     percent,
     pictures,
@@ -58,6 +59,7 @@ from genbounds.papers.stability import linear_regions
 
 accept_parameters("relu_measure_zero", globals())
 tolerate("gradient_jumps.*", absolute=1e-12, because="each is a difference of two close gradients")
+tolerate("exceptional_weights.*", absolute=1e-12, because="corners at the origin are 0 to rounding")
 tolerate("*.open_shares", absolute=0.005, because="a grid point on a kink can round to either side")
 
 # %%
@@ -112,13 +114,19 @@ def at_marked_input(weights):
     return [torch.cat(layer) for layer in zip(*found, strict=True)]
 
 
+def kink_lines(regions):
+    for layer, segments in enumerate(regions.kinks, start=1):
+        if broken := [np.vstack([segment, [np.nan] * 2]) for segment in segments]:
+            yield Curve(f"kinks of layer {layer}", *np.vstack(broken).T)
+
+
 def outline(regions, point):
     polygon = regions.around(point)
-    curves = [Curve("same gates", *np.vstack([polygon, polygon[:1]]).T, "shape", family="twin")]
-    for layer, segments in enumerate(regions.kinks, start=1):
-        broken = [np.vstack([segment, [np.nan] * 2]) for segment in segments]
-        curves.append(Curve(f"kinks of layer {layer}", *np.vstack(broken).T))
-    return [*curves, Curve("where we are", *np.transpose([point]), "points", family="here")]
+    return [
+        Curve("same gates", *np.vstack([polygon, polygon[:1]]).T, "shape", family="twin"),
+        *kink_lines(regions),
+        Curve("where we are", *np.transpose([point]), "points", family="here"),
+    ]
 
 
 weight_plane = linear_regions(at_marked_input, extent=2)
@@ -325,7 +333,7 @@ pictures.network(
 # The paper credits the idea to {cite:t}`milne2019`. A real data set is finite, and so is itself a
 # set of measure zero: a statement about almost every $x$ says nothing about it. But the same proof
 # works with $x$ held fixed. At *each* input, the loss is smooth at almost every $w$. That is the
-# right half of our first picture, and it is the form that a random initialisation needs.
+# plane of weights in our first picture, and it is the form that a random initialisation needs.
 #
 # ## How near is the nearest kink?
 #
@@ -467,17 +475,29 @@ axis = torch.linspace(-3, 3, 160, dtype=torch.float64)
 grid = torch.cartesian_prod(axis, axis).flip(1)
 cancelling = [[1.0, 0.5], [1.0, 0.5], [-0.5, 1.0]], [[1.0, -1.0, 0.0]], [[1.0]]
 nudged = [[1.0, 0.5], [1.05, 0.45], [-0.5, 1.0]], [[1.0, -1.0, 0.02]], [[1.0]]
-pictures.regions(
-    {
-        "exceptional weights": pre_activations(with_weights(*cancelling), grid),
-        "slightly moved": pre_activations(with_weights(*nudged), grid),
-    },
-    3,
+
+
+def kink_panel(title, weights):
+    model = with_weights(*weights)
+    opened = torch.hstack(pre_activations(model, grid)) > 0
+    named(**{f"exceptional_weights.{title.replace(' ', '_')}.open_shares": opened.double().mean(0)})
+    regions, flat = linear_regions(lambda x: pre_activations(model, torch.tensor(x)), 3), []
+    for polygon in regions.polygons:
+        first, second = pre_activations(model, torch.tensor(polygon))
+        if first.mean(0).max() > 0 and second.abs().max() < 1e-12:
+            flat.append(Curve("every point is a kink", *polygon.T, "shape", family="twin"))
+    frame = {"x_range": (-3, 3), "y_range": (-3, 3), "equal": True}
+    return Panel("$x_1$", "$x_2$", [*flat, *kink_lines(regions)], title, **frame)
+
+
+chart(
+    kink_panel("exceptional weights", cancelling),
+    kink_panel("slightly moved", nudged),
     name="exceptional_weights",
     alt="With exceptional weights most of the plane is a kink; after a nudge only lines are.",
     caption="""With the exceptional weights, two equal units cancel in the next layer, whose
     pre-activation is then zero on a whole area although open gates feed it. A slight change of the
-    weights leaves only lines. Shades of grey tell the regions apart.""",
+    weights leaves only lines.""",
 )
 
 # %% [markdown]

@@ -376,16 +376,18 @@ steepest = report.train.largest("gradient")  # the rows with the largest
 found = [report.train.example(k, report.class_names) for k in steepest]
 if images:
     with figure(
-        1.8,
+        1.3,
+        width=4.5,
         name="steepest_images",
         alt="The training images with the largest gradient norms, with labels and predictions.",
-        caption="The training images with the largest gradient norms, from the left.",
+        caption="""The training images with the largest gradient norms, in order. Over each is
+        its label and, after the arrow, the network's prediction.""",
     ) as canvas:
         for place, each in enumerate(found, start=1):
             image = examples.x[each["row"]].view(shape).movedim(0, 2)
             axes = canvas.add_subplot(1, len(found), place)
             axes.imshow((image - image.min()) / (np.ptp(image.numpy()) or 1), cmap="gray")
-            axes.set_title(f"label {each['label']}\npredicted {each['predicted']}", fontsize=9)
+            axes.set_title(f"{each['label']}\n→ {each['predicted']}")
             axes.set_axis_off()
 table(
     ["rank", "row", "label", "predicted", "loss", "gradient norm"],

@@ -466,7 +466,8 @@ groups = {
 }
 groups = {title: rows for title, rows in groups.items() if len(rows)}
 with figure(
-    0.95 * len(groups),
+    0.7 * len(groups),
+    width=4.5,
     name="examples",
     alt="Rows of training examples: early picks, late picks, remaining mistakes and idle ones.",
     caption="""The examples that the network rests on, and some that it does not. The first of each
@@ -479,7 +480,7 @@ with figure(
             axes.imshow(strip, cmap="gray_r")
         else:  # a table's row is drawn as a line through its columns
             axes.plot(((x - train.x.mean(0)) / (train.x.std(0) + 1e-12)).T, linewidth=0.7)
-        axes.set_title(title, fontsize="small")
+        axes.set_title(title)
         axes.set_axis_off()
 
 # %% [markdown]

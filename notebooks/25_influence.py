@@ -564,8 +564,8 @@ chart(
     name="shortfall",
     alt="The first order's share of the gap falls with the leverage, and collapses near one half.",
     caption=f"""The share of the gap that the first order sees, in each run whose probes agree. It
-    follows the curve of least squares, and collapses where the leverage stalls. On the left the
-    gaps are small beside their own sampling error, and
+    follows the curve of least squares, and collapses where the leverage stalls. At a low
+    leverage the gaps are small beside their own sampling error, and
     {count(outside=sum(np.sum((c.y < 0) | (c.y > 2) | (c.x > 0.7)) for c in marks[:2]))} runs lie
     outside the frame.""",
 )
@@ -718,7 +718,8 @@ say(f"""
 last = np.random.default_rng([seed, epochs - 1]).permutation(len(x))[-len(batches[-1]) :]
 ranked, side = effects.argsort(), math.isqrt(data.features // data.channels)
 with figure(
-    2.1,
+    1.8,
+    width=4.5,
     name="extremes",
     alt="Two rows of training examples, the most helpful and the most harmful, with their labels.",
     caption=f"""The examples of {data_title(dataset)} with the largest and the smallest effects,
@@ -731,13 +732,13 @@ with figure(
 ) as canvas:
     extremes = {"help most": ranked.flip(0)[:10], "harm most": ranked[:10]}
     for strip, (title, indices) in zip(canvas.subfigures(2), extremes.items(), strict=True):
-        strip.suptitle(title, fontsize="medium")
+        strip.suptitle(title)
         for axes, i in zip(strip.subplots(1, 10), indices.tolist(), strict=True):
             if data.channels * side**2 == data.features and side >= 8:
                 axes.imshow(x[i].view(-1, side, side).mean(0), cmap="gray_r")
             else:  # a table's row is drawn as a line through its columns
                 axes.plot((x[i] - x.mean(0)) / (x.std(0) + 1e-12), linewidth=0.7)
-            axes.set_title(str(y[i].item()), fontsize="small")
+            axes.set_title(str(y[i].item()))
             axes.set_axis_off()
 
 # %% tags=["remove-input"]

@@ -41,7 +41,7 @@ LAYOUT = """async () => {
     const cue = (node.closest("div.math, div.highlight") ?? node).previousElementSibling;
     return getComputedStyle(node).overflowX == "auto" && cue?.matches(".scroll-cue");
   };
-  const boxes = article.querySelectorAll("div, p, pre, span.math, mjx-container, details");
+  const boxes = article.querySelectorAll("div, p, a, pre, span.math, mjx-container, details");
   const cut = [...boxes].filter(node => node.scrollWidth > node.clientWidth + 2
     && node.clientWidth > 1 && getComputedStyle(node).overflowX != "visible");
   return {

@@ -3,7 +3,8 @@
 
 {
   const SMALLEST = 0.78; // of a formula's size; smaller is hard to read
-  const SCROLLERS = "div.math > mjx-container, span.math, pre, .pst-scrollable-table-container";
+  const SCROLLERS = `div.math > mjx-container, span.math, pre, .pst-scrollable-table-container,
+    a.image-reference, p:has(> img)`;
   const hidden = (box) => box.scrollWidth - box.clientWidth;
 
   // MathJax 3 never breaks a line. Group the atoms, so that the browser can: first at a wide

@@ -13,7 +13,6 @@ from browser import DESKTOP, PHONE, opened
 from bs4 import BeautifulSoup
 from shown_names import shown_names
 
-from genbounds.book.chapters import all_chapters
 from genbounds.book.launch import origin
 from genbounds.book.running import pdf
 from genbounds.book.values import read_values, slug
@@ -22,11 +21,6 @@ from genbounds.support.files import ROOT
 SITE = ROOT / "_build" / "html"
 PAGES = [page for part in pdf.book_parts().values() for page in part]
 CHAPTER = SITE / "notebooks" / "01_mcdiarmid.html"
-MOVING = [
-    f"notebooks/{chapter.path.stem}"
-    for chapter in all_chapters()
-    if "\nexplore(" in chapter.path.read_text(encoding="utf-8")
-]
 PUBLISHED = origin().site  # where the notebooks lead, if the build was given an address
 THEOREM = "07_main_theorem.html#"
 DRAWN = """() => [...document.querySelectorAll("genbounds-explore")].map(picture => {
@@ -42,10 +36,39 @@ DRAWN = """() => [...document.querySelectorAll("genbounds-explore")].map(picture
 })"""
 # Give a picture's first slider the keyboard, and return what the picture shows.
 FRAME = """number => {
-  const root = document.querySelectorAll("genbounds-explore")[number].shadowRoot;
+  const root = document.querySelectorAll("genbounds-explore:not([hidden])")[number].shadowRoot;
   root.querySelector("input").focus({preventScroll: true});
   return root.querySelector(".panels").innerHTML + root.querySelector(".readout").textContent;
 }"""
+
+# For each figure that shows, its smallest type in pixels. A still has 10 points, at 160 dpi.
+TYPE = """() => [...document.querySelectorAll("article :is(img, genbounds-explore)")]
+  .filter(figure => figure.checkVisibility()).map(figure => {
+    if (!figure.shadowRoot) return 10 / 72 * 160 * figure.clientWidth / figure.naturalWidth;
+    const parts = [...figure.shadowRoot.querySelectorAll(".live *")];
+    return Math.min(...parts.map(part => parseFloat(getComputedStyle(part).fontSize)));
+  })"""
+# What is wrong with the words that the script draws.
+LABELS = r"""() => [...document.querySelectorAll("genbounds-explore")].flatMap(picture => {
+  const all = selector => [...picture.shadowRoot.querySelectorAll(selector)];
+  const words = all(".panel > b, .box > span, .box + div, .legend > span");
+  const boxes = words.map(each => {
+    const range = document.createRange();
+    range.selectNodeContents(each);
+    return range.getBoundingClientRect();
+  });
+  const meet = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
+    && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3;
+  const samples = all(".legend svg").map(svg => svg.innerHTML.replace(/ data-label=".*?"/g, ""));
+  const faults = {
+    "raw TeX": words.filter(each => /[\\$^_]/.test(each.textContent)),
+    overlaps: words.filter((_, k) => boxes.slice(0, k).some(other => meet(other, boxes[k]))),
+    "cut off": words.filter((_, k) => boxes[k].left < 0 || boxes[k].right > innerWidth),
+    "another's sample": all(".legend > span").filter((_, k) => samples.indexOf(samples[k]) < k),
+  };
+  return Object.entries(faults).flatMap(([kind, found]) =>
+    found.map(each => `${picture.dataset.alt} ${kind}: ${each.textContent}`));
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +90,7 @@ def chromium(site, launched):
 
 
 def assert_pictures_show_their_values(page, name):
-    """Compare the heights that are on the screen with the chapter's stored values."""
+    """Compare the heights on the screen with the stored values. Count the pictures that move."""
     values = read_values(nbformat.read(SITE / "_sources" / f"{name}.ipynb", as_version=4))
     pictures = page.evaluate(DRAWN)
     assert pictures
@@ -90,7 +113,16 @@ def assert_pictures_show_their_values(page, name):
                 len(c) == len(heights) > 0 and np.allclose(c, heights, 0, span / 50) for c in curves
             )
         assert compared
-    return len(pictures)
+    return page.evaluate("() => document.querySelectorAll('genbounds-explore > img').length")
+
+
+def assert_figures_can_be_read(page):
+    """Each figure shows once, in type of 10 pixels or more."""
+    sizes = page.evaluate(TYPE)
+    captions = page.locator("article .cell_output strong", has_text=re.compile(r"^Figure \d"))
+    assert len(sizes) == captions.count() + page.locator("article p > img").count()
+    assert min(sizes, default=10) >= 10
+    assert page.evaluate(LABELS) == []
 
 
 def assert_keys_move(page, picture, press, keys):
@@ -106,12 +138,22 @@ def assert_keys_move(page, picture, press, keys):
 def test_a_built_page_is_whole_needs_no_network_and_its_pictures_move(chromium, name):
     """Typesetting a page takes most of the time, so each is opened once."""
     with opened(chromium, SITE / f"{name}.html", PHONE) as (page, found):
-        for picture in range(
-            assert_pictures_show_their_values(page, name) if name in MOVING else 0
-        ):
+        assert_figures_can_be_read(page)
+        drawn = page.locator("genbounds-explore").count()
+        for picture in range(assert_pictures_show_their_values(page, name) if drawn else 0):
             assert_keys_move(page, picture, page.keyboard.press, ["Home", "End"])
         assert page.locator("mjx-container[tabindex='0']:not(.scrolls)").count() == 0
         assert browser.survey_faults(page, [PHONE, DESKTOP]) + found == []
+        assert_figures_can_be_read(page)
+
+
+@pytest.mark.parametrize("medium", [{"java_script_enabled": False}, {}], ids=["no script", "paper"])
+def test_a_narrow_page_has_every_still_picture_where_no_script_draws(chromium, medium):
+    with chromium.new_page(viewport={"width": PHONE, "height": 900}, **medium) as page:
+        page.goto(CHAPTER.as_uri())
+        page.emulate_media(media="screen" if medium else "print")
+        assert page.locator("article img:visible").count() == 4
+        assert page.locator("svg.plot:visible").count() == 0
 
 
 def test_formulas_and_sliders_work_in_firefox(site, tmp_path):
@@ -120,6 +162,7 @@ def test_formulas_and_sliders_work_in_firefox(site, tmp_path):
             page.set_viewport_size({"width": PHONE, "height": 900})
             page.call("Navigate", url=(site / f"{name}.html").as_uri())
             page.evaluate(browser.READY)
+            assert page.evaluate(LABELS) == []
             for picture in range(assert_pictures_show_their_values(page, name)):
                 assert_keys_move(page, picture, page.press, [firefox.HOME, firefox.END])
             assert browser.survey_faults(page, [PHONE, DESKTOP]) == []

@@ -1,7 +1,7 @@
 from . import pictures
 from .chapters import accept_parameters, find_chapter
-from .charts import Curve, Panel, chart, ranking_chart
-from .explorer import Frame, Slider, explore
+from .charts import Curve, Panel, ranking_chart
+from .explorer import Frame, Slider, chart, explore
 from .prose import (
     at_most,
     count,

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from genbounds.book.style import COLOURS, colours_for, figure, figure_name
+from genbounds.book.style import COLOURS, NARROW, WIDTH, colours_for, figure
 from genbounds.book.values import record, slug, unique
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -27,7 +28,6 @@ _STYLES: dict[str, dict[str, Any]] = {
     "shape": {},  # a filled polygon
     "bars": {"linestyle": "", "marker": "s", "markersize": 0},
 }
-_LEVEL_LINES = ((0, (4, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)))
 Estimates = Mapping[str, tuple[float, float, float]]  # the value, and its interval's two ends
 
 
@@ -58,28 +58,29 @@ class Panel:
     equal: bool = False  # whether both axes have one scale
 
 
-def chart(
-    *panels: Panel, alt: str, caption: str, columns: int = 2, name: str | None = None
-) -> None:
-    """Show the panels as one figure, and record each curve as NAME.LABEL.x and NAME.LABEL.y."""
-    show_panels(panels, columns, figure_name(name), alt=alt, caption=caption)
-
-
-def show_panels(panels: Sequence[Panel], columns: int, name: str, **about: Any) -> None:
-    _record(name, panels)
-    curves = [curve for panel in panels for curve in panel.curves]
+def looks(frames: Sequence[Sequence[Panel]]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the colour of each family of curves, and the line of each level."""
+    panels = [panel for frame in frames for panel in frame]
+    colours = colours_for(curve.family or curve.label for p in panels for curve in p.curves)
     levels = dict.fromkeys(label for panel in panels for label in panel.levels)
-    colours = colours_for(curve.family or curve.label for curve in curves)
-    dashes = dict(zip(levels, cycle(_LEVEL_LINES)))
-    labels = {*levels, *(curve.label for curve in curves)}
+    return colours, dict(zip(levels, cycle(("dashed", "dotted", "dashdot"))))
+
+
+def show_panels(frames: Sequence[Sequence[Panel]], name: str, **about: Any) -> None:
+    """Show and record the first frame's panels, on axes that would hold any frame."""
+    panels, (colours, dashes) = frames[0], looks(frames)
+    _record(name, panels)
+    labels = {*dashes, *(curve.label for panel in panels for curve in panel.curves)}
     abreast = 2 if max(map(len, labels)) > 22 else 3  # in the legend
-    rows, columns = math.ceil(len(panels) / columns), min(columns, len(panels))
+    rows, columns = math.ceil(len(panels) / 2), min(2, len(panels))
     height = (3.4 if len(panels) == 1 else 2.7 * rows) + 0.22 * math.ceil(len(labels) / abreast)
     with figure(height, name=name, **about) as canvas:
         handles: dict[str, Any] = {}
         for place, panel in enumerate(panels, start=1):
             last = rows * columns if place == len(panels) else place  # fill the final row
             axes = canvas.add_subplot(rows, columns, (place, last))
+            for frame in frames[1:]:
+                _make_room(axes, frame[place - 1])
             handles |= _draw(axes, panel, colours, dashes)
         legend = canvas.legend(handles.values(), handles, loc="outside lower center", ncols=abreast)
         for line in legend.get_lines():
@@ -102,35 +103,50 @@ def _record(name: str, panels: Sequence[Panel]) -> None:
             record(f"{prefix}.{slug(label)}", level)
 
 
-def bar_width(x: ArrayLike) -> float:
-    gaps = np.diff(np.unique(np.asarray(x, dtype=np.float64)))
-    return 0.8 * float(np.nanmin(gaps)) if len(gaps) else 0.8
+def points(x: ArrayLike, y: ArrayLike, log: str = "") -> NDArray[np.float64]:
+    """Return a row for each point, with NaN for what a logarithmic axis cannot show."""
+    found = np.column_stack([np.asarray(x, dtype=np.float64), np.asarray(y, dtype=np.float64)])
+    positive = np.where(found > 0, found.clip(1e-200, 1e200), np.nan)
+    return np.where(["x" in log, "y" in log], positive, found)
 
 
-def _draw(axes: Axes, panel: Panel, colours: dict[str, str], dashes: dict[str, Any]) -> Any:
+def polygons(curve: Curve, log: str) -> list[NDArray[np.float64]]:
+    """Return what is filled for this curve. A logarithmic axis puts 0 below its lower end."""
+    x, y = points(curve.x, curve.y, log).T
+    if curve.style == "shape":
+        return [points(x, y)]
+    if curve.style == "bars":
+        gaps = np.diff(np.unique(x))
+        half = 0.4 * (np.nanmin(gaps) if len(gaps) else 1)
+        x, y = np.add.outer(x, [-half, half, np.nan]).ravel(), np.repeat(y, 3)
+    elif curve.style != "area" and curve.band is None:
+        return []
+    edges = (0, y) if curve.band is None else curve.band
+    most = 1e200 if "y" in log else np.inf
+    low, high = (points(x, np.minimum(np.broadcast_to(edge, x.shape), most)) for edge in edges)
+    known = np.flatnonzero(np.isfinite(low).all(1) & np.isfinite(high).all(1))
+    runs = np.split(known, np.flatnonzero(np.diff(known) > 1) + 1)
+    return [np.concatenate([high[run], low[run][::-1]]) for run in runs]
+
+
+def _make_room(axes: Axes, panel: Panel) -> None:
+    for curve in panel.curves:
+        drawn = [points(curve.x, curve.y, panel.log), *polygons(curve, panel.log)]
+        axes.update_datalim(np.concatenate(drawn))
+    axes.update_datalim([(0, level) for level in panel.levels.values()], updatex=False)
+
+
+def _draw(axes: Axes, panel: Panel, colours: dict[str, str], dashes: dict[str, str]) -> Any:
     """Return the sample for the legend under each label."""
-
-    def drawable(values: ArrayLike) -> Any:
-        array = np.asarray(values, dtype=np.float64)
-        if "y" not in panel.log:
-            return array
-        return np.where(array > 0, np.clip(array, 1e-200, 1e200), np.nan)
-
     samples: dict[str, Any] = {}
     for curve in panel.curves:
-        colour, x = colours[curve.family or curve.label], np.asarray(curve.x, dtype=np.float64)
-        y, fill = drawable(curve.y), dict[str, Any](color=colour, linewidth=0)
+        colour, (x, y) = colours[curve.family or curve.label], points(curve.x, curve.y, panel.log).T
         (samples[curve.label],) = axes.plot(x, y, color=colour, **_STYLES[curve.style])
-        if curve.style == "area":
-            axes.fill_between(x, y, alpha=0.25, **fill)
-        elif curve.style == "shape":
-            axes.fill(x, y, alpha=0.25, **fill)
-        elif curve.style == "bars":
-            axes.bar(x, y, bar_width(x), alpha=0.7, **fill)
+        if filled := polygons(curve, panel.log):
+            shade = (colour, 0.7 if curve.style == "bars" else 0.22)
+            axes.add_collection(PolyCollection(filled, facecolor=shade, linewidth=0))
         if curve.style in ("area", "shape"):
-            samples[curve.label] = Patch(facecolor=(colour, 0.25), edgecolor=colour)
-        if curve.band is not None:
-            axes.fill_between(x, *map(drawable, curve.band), alpha=0.2, **fill)
+            samples[curve.label] = Patch(facecolor=(colour, 0.22), edgecolor=colour)
     for label, level in panel.levels.items():
         samples[label] = axes.axhline(level, color="0.25", linestyle=dashes[label], linewidth=1.1)
     if "x" in panel.log:
@@ -140,7 +156,7 @@ def _draw(axes: Axes, panel: Panel, colours: dict[str, str], dashes: dict[str, A
         if 0 < len(places) <= 6 and places[-1] < 5000 * places[0]:
             axes.set_xticks(places, [_short(place) for place in places])
             axes.set_xticks([], minor=True)
-    if "y" in panel.log and any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
+    if "y" in panel.log and np.isfinite(axes.dataLim.minposy):
         axes.set_yscale("log")
         axes.yaxis.set_minor_locator(LogLocator(subs=(2, 5)))
     axes.set(xlim=panel.x_range, ylim=panel.y_range, aspect="equal" if panel.equal else "auto")
@@ -172,7 +188,7 @@ def ranking_chart(
     for title, estimates in panels.items():
         for label, estimate in zip(unique(map(slug, estimates)), estimates.values(), strict=True):
             record(f"{about['name']}.{slug(title)}.{label}", estimate)
-    with figure(1.4 + 0.2 * len(names), **about) as canvas:
+    with figure(1.4 + 0.2 * len(names), NARROW if len(panels) <= 2 else WIDTH, **about) as canvas:
         handles = {}
         row = canvas.subplots(1, len(panels), sharey=True, squeeze=False)[0]
         for axes, (title, estimates) in zip(row, panels.items(), strict=True):
@@ -187,7 +203,6 @@ def ranking_chart(
             axes.set_xticks(ticks, [f"{tick:g}".replace("-", "−") for tick in ticks])
         row[0].set_yticks(range(len(names)), names)
         row[0].set_ylim(len(names) - 0.4, -0.6)
-        for axes in row if len(row) <= 2 else [row[len(row) // 2]]:
-            axes.set_xlabel(x_label)
+        canvas.supxlabel(x_label, fontsize="medium")
         labels = [*colours, "chance"]
-        canvas.legend([handles[k] for k in labels], labels, loc="outside lower center", ncols=3)
+        canvas.legend([handles[k] for k in labels], labels, loc="outside upper center", ncols=2)

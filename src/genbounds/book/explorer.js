@@ -1,10 +1,11 @@
 // Draws the frame that the sliders pick. explorer.py computes every number.
 if (!customElements.get("genbounds-explore")) {
   const GAP = 65535;
-  const DASHES = { dashed: "6 4", "marked dashed": "6 4", dotted: "1 4" };
+  const DASHES = { dashed: "6 4", "marked dashed": "6 4", dotted: "1 4", dashdot: "8 4 1 4" };
   const RADII = { marked: 3, "marked dashed": 3, points: 3.5, cloud: 1.3 };
   const STYLE = `
     :host { display: block; font: 13px/1.4 system-ui, sans-serif; color: inherit }
+    :host([hidden]) { display: none }
     slot, .panels svg { display: block }
     @media screen { slot { display: none } }
     @media print { .live { display: none } }
@@ -18,7 +19,14 @@ if (!customElements.get("genbounds-explore")) {
     .legend { display: flex; flex-wrap: wrap; gap: 0 1.2em; justify-content: center }
     .legend svg { vertical-align: middle; margin-right: 0.3em }
     .readout { min-height: 2.8em; margin: 0.4em 0 }
-    text { fill: currentColor; font-size: 12px }`;
+    .panel { box-sizing: border-box; padding: 6px 14px 4px 70px; font-size: 12px; line-height: 1.15; text-align: center }
+    .box { position: relative; margin: 6px 0 24px; outline: 1px solid #8888 }
+    .box span { position: absolute; white-space: nowrap }
+    .box .x { top: calc(100% + 7px); translate: -50% }
+    .box .y { right: calc(100% + 5px); translate: 0 50% }
+    .box .upright { top: -16px; bottom: -16px; white-space: normal; writing-mode: vertical-rl;
+                    text-orientation: sideways; rotate: 180deg }
+    sub, sup { font-size: 10px; line-height: 0 }`;
 
   const add = (parent, tag, attributes = {}, text = "") => {
     const drawn = tag === "svg" || parent instanceof SVGElement;
@@ -46,7 +54,7 @@ if (!customElements.get("genbounds-explore")) {
     });
     const pen = { fill: "none", stroke: colour, "stroke-linecap": "round", "data-label": label };
     if (style === "fill") {
-      add(parent, "path", { d: line, fill: colour, opacity: label ? 0.7 : 0.25, "data-label": label });
+      add(parent, "path", { d: line, fill: colour, opacity: label ? 0.7 : 0.22, "data-label": label });
     } else if (style !== "points" && style !== "cloud") {
       const width = colour === "currentColor" ? 1.2 : 2;
       add(parent, "path", { ...pen, d: line, "stroke-width": width, "stroke-dasharray": DASHES[style] ?? "" });
@@ -54,33 +62,30 @@ if (!customElements.get("genbounds-explore")) {
     if (RADII[style]) add(parent, "path", { ...pen, d: dots, "stroke-width": 2 * RADII[style] });
   };
 
+  const widest = ({ ticks }) => 7 * Math.max(1, ...ticks.map(([, text]) => text.replace(/<.*?>/g, "").length));
+
+  // Words are HTML, from explorer.py, so that a long label wraps.
   const drawPanel = (parent, axes, marks, data, room, tall) => {
-    const [left, top, bottom] = [62, axes.title ? 24 : 10, 40];
-    const height = axes.aspect ? Math.min(tall + 40, (room - left - 14) * axes.aspect) : tall;
-    const width = axes.aspect ? height / axes.aspect : room - left - 14;
-    const svg = add(parent, "svg", { width: width + left + 14, height: height + top + bottom });
+    const height = axes.aspect ? Math.min(tall + 40, (room - 84) * axes.aspect) : tall;
+    const width = axes.aspect ? height / axes.aspect : room - 84;
+    const panel = add(parent, "div", { class: "panel", style: `width: ${width + 84}px` });
+    add(panel, "b").innerHTML = axes.title;
+    const box = add(panel, "div", { class: "box" });
+    add(panel, "div").innerHTML = axes.x.label;
+    add(box, "span", { class: "upright", style: `right: ${width + widest(axes.y) + 14}px` }).innerHTML = axes.y.label;
+    const plot = add(box, "svg", { class: "plot", width, height });
     const grid = { stroke: "currentColor", opacity: 0.15 };
-    const middle = { x: left + width / 2, "text-anchor": "middle" };
+    let free = 0; // where there is room for the next number
     for (const [at, text] of axes.x.ticks) {
-      const x = left + at * width;
-      add(svg, "path", { ...grid, d: `M${x},${top}v${height}` });
-      add(svg, "text", { ...middle, x, y: top + height + 15 }, text);
+      if (at * width < free) continue;
+      free = at * width + widest(axes.x) + 4;
+      add(plot, "path", { ...grid, d: `M${at * width},0v${height}` });
+      add(box, "span", { class: "x", style: `left: ${at * width}px` }).innerHTML = text;
     }
     for (const [at, text] of axes.y.ticks) {
-      const y = top + (1 - at) * height;
-      add(svg, "path", { ...grid, d: `M${left},${y}h${width}` });
-      add(svg, "text", { x: left - 5, y: y + 4, "text-anchor": "end" }, text);
+      add(plot, "path", { ...grid, d: `M0,${(1 - at) * height}h${width}` });
+      add(box, "span", { class: "y", style: `bottom: ${at * height}px` }).innerHTML = text;
     }
-    add(svg, "rect", { ...grid, x: left, y: top, width, height, fill: "none", opacity: 0.35 });
-    const upright = { transform: `translate(12 ${top + height / 2}) rotate(-90)`, "text-anchor": "middle" };
-    const fit = (node, most) => {
-      const length = node.getComputedTextLength();
-      if (length > most) node.style.fontSize = `${(12 * most) / length}px`;
-    };
-    fit(add(svg, "text", { ...middle, y: 14, "font-weight": 600 }, axes.title), width + 26);
-    fit(add(svg, "text", { ...middle, y: top + height + 33 }, axes.x.label), width + 26);
-    fit(add(svg, "text", upright, axes.y.label), height + 2 * top);
-    const plot = add(svg, "svg", { class: "plot", x: left, y: top, width, height });
     for (const [series, xs, ys] of marks) {
       const y = unpack(data.arrays[ys]);
       const points = unpack(data.arrays[xs]).map((x, k) => [x * width, (1 - y[k]) * height]);
@@ -88,7 +93,7 @@ if (!customElements.get("genbounds-explore")) {
     }
   };
 
-  const build = (host, data) => {
+  const build = (host, { sliders, ...data }) => {
     const root = host.attachShadow({ mode: "open" });
     add(root, "style", {}, STYLE);
     add(root, "slot");
@@ -96,9 +101,10 @@ if (!customElements.get("genbounds-explore")) {
     const controls = add(live, "div"); // with the result, so that a phone shows both
     const reset = add(live, "button", { type: "button", title: "Put the sliders back at their start" }, "Reset");
     const readout = add(live, "p", { class: "readout", "aria-live": "polite" });
-    const panels = add(live, "div", { class: "panels", role: "img", "aria-label": data.alt });
+    const panels = add(live, "div", { class: "panels", role: "img", "aria-label": host.dataset.alt });
     const legend = add(live, "div", { class: "legend" });
-    const inputs = data.sliders.map((slider) => {
+    reset.hidden = readout.hidden = !sliders.length;
+    const inputs = sliders.map((slider) => {
       const row = add(controls, "label");
       add(row, "span", {}, slider.label);
       const input = add(row, "input", { type: "range", max: slider.stops.length - 1, value: slider.start });
@@ -106,7 +112,7 @@ if (!customElements.get("genbounds-explore")) {
       return input;
     });
     const named = new Map(data.series.filter(([label]) => label).map((look) => [look[0], look]));
-    for (const [label, look] of named) {
+    for (const look of named.values()) {
       const entry = add(legend, "span");
       const line = RADII[look[1]] && !look[1].startsWith("marked") ? [[11, 6]] : [[3, 6], [20, 6]];
       const square = [[5, 1], [17, 1], [17, 11], [5, 11], [5, 1]];
@@ -114,16 +120,16 @@ if (!customElements.get("genbounds-explore")) {
       const sample = add(entry, "svg", { width: 23, height: 12 });
       if (outlined) drawMark(sample, ["", "fill", look[2]], square);
       drawMark(sample, look, outlined || look[1] === "fill" ? square : line);
-      entry.append(label);
+      add(entry, "span").innerHTML = look[3];
     }
 
     const draw = () => {
       let index = 0;
-      data.sliders.forEach(({ stops }, k) => {
+      sliders.forEach(({ stops }, k) => {
         index = index * stops.length + inputs[k].valueAsNumber;
         inputs[k].nextSibling.textContent = inputs[k].ariaValueText = stops[inputs[k].valueAsNumber];
       });
-      const { marks, readout: sentence } = data.frames[index];
+      const [sentence, marks] = data.frames[index];
       const whole = host.clientWidth || 640;
       const abreast = whole >= 280 * marks.length ? marks.length : 1;
       const tall = abreast < marks.length ? 170 : Math.min(280, (0.7 * whole) / abreast);
@@ -136,7 +142,7 @@ if (!customElements.get("genbounds-explore")) {
       inputs.forEach((input, k) => (input.value = values[k]));
       draw();
     };
-    reset.addEventListener("click", () => move(data.sliders.map(({ start }) => start)));
+    reset.addEventListener("click", () => move(sliders.map(({ start }) => start)));
     // A finger that lands on a track moves the slider, even if it then goes on to scroll the page.
     let before = [];
     controls.addEventListener("pointerdown", () => (before = inputs.map(({ value }) => value)));
@@ -149,7 +155,7 @@ if (!customElements.get("genbounds-explore")) {
       if (host.clientWidth !== drawnAt) requestAnimationFrame(draw);
       drawnAt = host.clientWidth;
     }).observe(host);
-    draw();
+    if (sliders.length || host.clientWidth) draw(); // a wide page never shows a chart's drawing
   };
 
   customElements.define("genbounds-explore", class extends HTMLElement {

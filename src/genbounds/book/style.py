@@ -7,10 +7,12 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from inspect import cleandoc
 from itertools import cycle
 
 import matplotlib.style
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -32,8 +34,8 @@ _RECURRING = (
     ("estimate", "spectral norm alone"),
     ("coefficient 100",),
 )
-_Html = Callable[[str], str]
-WIDTH = 6.6  # inches
+Output = dict[str, str]  # by media type
+WIDTH, NARROW = 6.6, 4.5  # inches; a phone shows the second whole, with its type at 10 pixels
 _DRAWING = threading.RLock()  # matplotlib's settings belong to the whole process
 _STYLE = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), "0.15"),
@@ -53,28 +55,29 @@ _STYLE = {
 
 
 @contextmanager
-def canvas(height: float) -> Iterator[Figure]:
+def canvas(height: float, width: float = WIDTH) -> Iterator[Figure]:
     """Yield a blank figure in the book's style, whatever the user's matplotlibrc says."""
     with _DRAWING, matplotlib.style.context(["default", _STYLE]):
-        yield Figure(figsize=(WIDTH, height), dpi=160, layout="constrained")
+        yield Figure(figsize=(width, height), dpi=160, layout="constrained")
 
 
 def png(drawn: Figure) -> bytes:
-    return _drawn_as("png", drawn, Software=None)
+    # savefig would draw everything twice.
+    return _written(drawn, FigureCanvasAgg(drawn).print_png, Software=None)
 
 
 def pdf(drawn: Figure) -> bytes:
     logging.getLogger("fontTools").setLevel(logging.ERROR)  # it frets over the fonts' dates
-    return _drawn_as("pdf", drawn, CreationDate=None)
+    return _written(drawn, partial(drawn.savefig, format="pdf"), CreationDate=None)
 
 
-def _drawn_as(kind: str, drawn: Figure, **metadata: None) -> bytes:
+def _written(drawn: Figure, write: Callable[..., None], **metadata: None) -> bytes:
     """As in Markdown, what a label has in a code span is text, and never mathematics."""
     labels = {label: label.get_text() for label in drawn.findobj(Text) if "`" in label.get_text()}
     for label, text in labels.items():
         label.set_text(re.sub(CODE_SPAN, _as_text, text))
     content = io.BytesIO()
-    drawn.savefig(content, format=kind, metadata=metadata)
+    write(content, metadata=metadata)
     for label, text in labels.items():
         label.set_text(text)
     return content.getvalue()
@@ -100,14 +103,20 @@ def figure_name(name: str | None) -> str:
 
 @contextmanager
 def figure(
-    height: float, *, alt: str, caption: str, name: str | None = None, html: _Html | None = None
+    height: float,
+    width: float = WIDTH,
+    *,
+    alt: str,
+    caption: str,
+    name: str | None = None,
+    outputs: Callable[[Figure, Output], list[Output]] = lambda _, still: [still],
 ) -> Iterator[Figure]:
     """Yield a blank figure, then show it with its numbered caption.
 
-    `html` makes, from the PNG's text, what stands for it where scripts run.
+    `outputs` may add to the still picture what stands for it where scripts run.
     """
     name = figure_name(name)
-    with canvas(height) as drawn:
+    with canvas(height, width) as drawn:
         yield drawn
         image = png(drawn)
         if folder := named_folder(FIGURES_VARIABLE):
@@ -117,7 +126,8 @@ def figure(
         running.figures.append(name)
     place = running.figures.index(name) + 1
     number = place if running.number is None else f"{running.number}.{place}"
-    data = {"image/png": base64.b64encode(image).decode(), "text/plain": f"Figure {number}"}
-    about = {"image/png": {"width": 700, "alt": " ".join(alt.split()), "name": name}}
-    emit(data | ({"text/html": html(data["image/png"])} if html else {}), about)
+    still = {"image/png": base64.b64encode(image).decode(), "text/plain": f"Figure {number}"}
+    about = {"width": min(700, round(125 * width)), "alt": " ".join(alt.split()), "name": name}
+    for output in outputs(drawn, still):
+        emit(output, {"image/png": about} if "image/png" in output else {})
     say(f"**Figure {number}.** {cleandoc(caption)}")
