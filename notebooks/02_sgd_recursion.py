@@ -146,10 +146,10 @@ explore(
     name="push_and_growth",
     alt="""Two runs coincide, are pushed apart at one step, and then drift further. Bars show that
     the final distance is large only if that step comes early.""",
-    caption="""Left: one pair of twins. Right: their final distance, for each step at which the
-    meeting could fall. An early meeting is bad twice over: its push is large, and has long to grow.
-    But the order is random, so it is seldom early, and the mean is small. Make $K$ negative to see
-    a valley forget the push.""",
+    caption="""One pair of twins, and then their final distance, for each step at which the meeting
+    could fall. An early meeting is bad twice over: its push is large, and has long to grow. But the
+    order is random, so it is seldom early, and the mean is small. Make $K$ negative to see a valley
+    forget the push.""",
     curvature=Slider("curvature K of the hill", [-1.5, -1, -0.5, 0, 0.25, 0.5, 0.75], start=0.75),
     meeting=Slider("step of the meeting", [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 40], start=3),
 )
@@ -479,8 +479,8 @@ say(f"""
     """)
 
 # %% [markdown]
-# Back to the left panel. Why does the largest secant give so much more than the largest Hessian
-# norm?
+# Back to the shrinking steps. Why does the largest secant give so much more than the largest
+# Hessian norm?
 #
 # ## What a gate flip does
 #
@@ -542,10 +542,11 @@ explore(
     name="one_gate",
     alt="""The gradient of one neuron is a step function, and the chord between two twins crosses
     the step. Their distance then grows past the bound from the Hessian norm.""",
-    caption="""Left: the twins stand on opposite sides of the step, so their gradients differ by its
-    full height. Right: the twin now learns from every example while the first run stands still, and
-    the distance escapes the dashed line. Move the start to the left until the push falls short, and
-    the escape vanishes. Make the meeting later, with a start near 0, and the chord steepens.""",
+    caption="""Just after the meeting, the twins stand on opposite sides of the step, so their
+    gradients differ by its full height. Over the whole run, the twin learns from every example
+    while the first run stands still, and the distance escapes the dashed line. Lower the start
+    until the push falls short, and the escape vanishes. Make the meeting later, with a start near
+    0, and the chord steepens.""",
     start=Slider("the start of u₁, in thousandths", [-5, -4, -3, -2, -1.5, -1, -0.5, -0.1], -1),
     meeting=Slider("step of the meeting", [5, 10, 20, 40, 80, 160], start=10),
 )

@@ -19,9 +19,10 @@
 # network that does. Is there a way of training in which the network learns and the bound still says
 # something?
 #
-# In our runs, the bound stays small only while the loss hardly falls. From a well-chosen start a
-# network can classify most examples correctly even so, and that is the paper's best case; but there
-# the bound is about a loss that says nothing of the network's errors.
+# In our runs, the bound stays small only while the loss hardly falls. From a well-chosen start, and
+# with constant steps in place of the falling ones that the paper's main theorem needs, a network
+# can classify most examples correctly even so; but there the bound is about a loss that says
+# nothing of the network's errors.
 
 # %% tags=["parameters"]
 dataset: str = "mnist-5k"  # a data set's name, or the path of a file or folder of examples
@@ -129,10 +130,11 @@ taken = np.unique(np.geomspace(1, 20_000, 40).astype(int))
 
 def draw_race(size):
     cell = constant[size]
+    run = max(cell, key=lambda each: stability_bound(each, "telescoped").log_value)
     constants = {
-        "train_lipschitz": cell["twin_lipschitz"].max(),
-        "test_lipschitz": cell["test_lipschitz"].max(),
-        "smoothness": cell["hessian_max"].max(),
+        "train_lipschitz": run["twin_lipschitz"].max(),
+        "test_lipschitz": run["test_lipschitz"].max(),
+        "smoothness": run["hessian_max"].max(),
     }
     logs = [
         telescoped_stability(m=20_000, step_sizes=np.full(t, size), **constants).log_value
@@ -172,9 +174,9 @@ explore(
     name="race",
     alt="""The bound creeps up and then explodes during training, far above the measured stability.
     Accuracy rises with the step size, and falls at the largest.""",
-    caption="""One epoch on 20,000 MNIST images. Left: at all but the smallest step sizes, the bound
-    creeps up and then explodes. It uses the run's largest constants. The real twins end close
-    together up to a step size of about 0.03. Right: the accuracy at the end, which rises until a
+    caption="""One epoch on 20,000 MNIST images. At all but the smallest step sizes, the bound
+    creeps up and then explodes. It uses the largest constants of the worst of three seeds. The real
+    twins end close together up to a step size of about 0.03. The accuracy at the end rises until a
     step size of 0.1. Lower the step size until the bound stays below the trivial one, and watch the
     accuracy.""",
 )
@@ -216,10 +218,14 @@ def grid(read):
     return np.array([[read(cell) for cell in row.values()] for row in cells.values()], dtype=float)
 
 
+def in_cell(power):
+    return format(power, ",.0f" if abs(power) >= 10 else ".1f" if abs(power) >= 0.05 else ".1g")
+
+
 def exponents(read):
     """Shades and texts for a grid of natural logarithms: blue below 1, and orange above."""
     powers = grid(read) / math.log(10)
-    texts = [[f"{p:.1f}" if abs(p) < 10 else f"{p:.0f}" for p in row] for row in powers]
+    texts = [[in_cell(p).replace("-", "−") for p in row] for row in powers]
     return 0.5 - np.sign(powers) * (0.15 + np.minimum(abs(powers), 6) / 20), texts
 
 
@@ -310,7 +316,7 @@ say(f"""
     """)
 
 # %% [markdown]
-# ## The paper's best case
+# ## The recursion's best case
 #
 # So far, accuracy and a small bound exclude each other. But part of that is an accident of the
 # start. A network predicts its largest output, however small the outputs are. With random initial
@@ -415,8 +421,8 @@ chart(
     name="zeroed_start",
     alt="""From a zeroed start, the accuracy does not fall as the steps shrink. The estimate for the
     gap in loss becomes small, and that for the error stays above 1.""",
-    caption="""Left: from a zeroed output layer, the accuracy no longer vanishes with the step size.
-    The bands are the seeds' range. Right: for the start with all three changes, two bounds with
+    caption="""From a zeroed output layer, the accuracy no longer vanishes with the step size. The
+    bands are the seeds' range. The two bounds are for the start with all three changes, and have
     measured constants, which makes them estimates.""",
 )
 table(
@@ -745,9 +751,9 @@ spec, learnt = (
     np.sort(recorded.where(random_labels=False)["loss_change"].ravel()),
 )
 say(f"""
-    The margins are those of 95% Monte Carlo intervals. In {count(agreeing_rows=overlapping)} of the
-    four rows, the interval for the difference between the gap and the average stability includes
-    zero. The live rows have {samples} samples of {m:,} examples of {data_title(dataset)}, with
+    The margins are those of 95% Monte Carlo intervals. The interval for the difference between the
+    gap and the average stability includes zero in {count(agreeing_rows=overlapping)} of the 4 rows.
+    The live rows have {samples} samples of {m:,} examples of {data_title(dataset)}, with
     {twins} twins each. The recorded rows have {count(recorded_samples=len(recorded.runs) // 2)}
     samples of {count(recorded_m=spec["m"])} MNIST images, with
     {count(recorded_twins=spec["twins"])} twins each.

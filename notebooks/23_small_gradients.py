@@ -151,8 +151,8 @@ def draw_removal(removed):
         Curve("boundary from all", *first_boundary, "dashed", family="measured"),
     ]
     curves = [
-        Curve("distance", REMOVED, moved, family="twin"),
-        Curve("this run", [removed], [distance], "points", family="twin"),
+        Curve("distance", REMOVED, moved, family="distance"),
+        Curve("this run", [removed], [distance], "points", family="distance"),
     ]
     return Frame(
         [

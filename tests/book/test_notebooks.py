@@ -79,6 +79,20 @@ def test_no_table_row_is_wrapped(chapter):
     assert [row for row in rows if not row.endswith("|")] == []
 
 
+@each_chapter
+def test_no_panel_is_named_by_its_side_since_a_phone_stacks_them(chapter):
+    text = re.sub(r"\s*\n[#\s]*", " ", chapter.path.read_text(encoding="utf-8"))
+    side, panel = "(?:left|right)(?:-hand)?", "(?:panel|half|picture|plot|chart)s?"
+    assert re.findall(rf"\b(?:Left|Right)[:,]|{side} {panel}|{panel} \w+ the {side}", text) == []
+    captions = [found[2] for found in re.finditer(r'caption=\w*("""|")(.*?)\1', text)]
+    assert [caption for caption in captions if re.search(rf"(?i)\bon the {side}", caption)] == []
+
+
+@each_chapter
+def test_no_figure_has_type_of_its_own_which_a_phone_could_make_too_small(chapter):
+    assert not re.search("fontsize|labelsize", chapter.path.read_text(encoding="utf-8"))
+
+
 def test_every_notebook_has_a_script_and_a_place_in_the_book():
     stems = [chapter.path.stem for chapter in all_chapters()]
     assert sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb")) == stems
