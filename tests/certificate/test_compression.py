@@ -489,3 +489,10 @@ def test_the_command_takes_a_user_s_code_and_pays_for_the_family_on_named_data(g
 def test_the_command_names_a_bad_option(genbounds, line, message):
     code, _, err = genbounds(f"certify {line}")
     assert (code, message in err) == (2, True)
+
+
+def test_the_rounds_are_not_logged_where_progress_is_turned_off(genbounds, tmp_path, monkeypatch):
+    write_table(tmp_path / "t.csv")
+    monkeypatch.setenv("TQDM_DISABLE", "1")
+    code, _, err = genbounds("certify --method compression --data t.csv --set rounds=1")
+    assert (code, err) == (0, "")

@@ -1,6 +1,7 @@
 """The command `certify`."""
 
 import json
+import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -78,7 +79,7 @@ def certify(
             constructor=model,
             checkpoint=checkpoint,
             device=device,
-            log=click.echo,
+            log=None if os.environ.get("TQDM_DISABLE") else click.echo,
         )
     # Print first, so that a file that cannot be written does not lose the certificate too.
     click.echo(json.dumps(found.as_dict(), indent=2) if as_json else str(found))
