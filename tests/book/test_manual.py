@@ -68,9 +68,7 @@ def commands():
     text = "".join(block for page in PAGES for block in blocks(page, "console"))
     lines = text.replace("\\\n", " ").replace(".venv/bin/", "").splitlines()
     words = (shlex.split(line, comments=True) for line in lines)
-    for line in filter(is_run, dict.fromkeys(map(shlex.join, filter(None, words)))):
-        slow = re.match(r"genbounds (run|accept|claims|reproduce)\b(?!.*--list)", line)
-        yield pytest.param(line, marks=[pytest.mark.slow] if slow else [])
+    return list(filter(is_run, dict.fromkeys(map(shlex.join, filter(None, words)))))
 
 
 @cache
@@ -108,6 +106,7 @@ def make_files(example):
             (torch.save if name.endswith(".pt") else save_file)(model.state_dict(), name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_a_page_s_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -118,6 +117,7 @@ def test_a_page_s_examples_run(page, tmp_path, monkeypatch, capsys):
         assert capsys.readouterr().out or "print(" not in example
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", commands())
 def test_a_command_runs(line, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

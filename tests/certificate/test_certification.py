@@ -46,6 +46,7 @@ def test_the_certificate_covers_a_known_risk_and_the_training_error_does_not(pri
     assert sum(np.less(sampled, risks)) >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", grid.GRID)
 def test_random_labels_are_not_certified_below_chance(prior):
     spec = Certified(prior=prior, random_labels=True, prior_epochs=5, step_size=0.3, **SMALL)

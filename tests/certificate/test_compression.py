@@ -154,6 +154,7 @@ def too_many(failures, delta):
     return stats.binomtest(sum(failures), len(failures), delta, alternative="greater").pvalue < 0.01
 
 
+@pytest.mark.slow
 def test_failures_pass_a_binomial_test_unless_the_mistakes_are_left_out():
     delta, flip, failures = 0.5, 0.1, []  # so large a delta leaves the bound little slack
     for seed in range(120):

@@ -52,6 +52,7 @@ def test_moments_and_draws_have_the_dense_covariance():
     torch.testing.assert_close(whitened.T.cov(), torch.eye(4).double(), atol=0.03, rtol=0)
 
 
+@pytest.mark.slow
 def test_drawing_outputs_errs_as_often_as_drawing_weights():
     posterior, generator = disturbed()
     posterior.gaussians = cache(posterior.gaussians)  # which every draw would compute again

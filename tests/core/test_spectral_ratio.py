@@ -57,7 +57,7 @@ def test_a_step_matches_autograd_through_the_top_singular_value(shape, normalize
 @pytest.mark.parametrize(
     "widths", [[150, 80, 3], pytest.param([70, 120, 3], marks=pytest.mark.slow)]
 )
-@pytest.mark.parametrize("coefficient", [0.1, 1, 30, 1000])
+@pytest.mark.parametrize("coefficient", [0.1, 1, pytest.param(30, marks=pytest.mark.slow), 1000])
 def test_every_tracked_step_is_near_the_exact_one(widths, coefficient, decompositions):
     model = gb.mlp(widths)
     optimiser, weight = gb.SpectralRatioSGD(model.parameters(), 0.01, coefficient), model[0].weight

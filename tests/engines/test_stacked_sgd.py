@@ -220,7 +220,8 @@ def test_memory_is_flat_in_the_steps():
 
 
 @pytest.mark.parametrize(
-    ("shape", "name"), [("shallow", "cross_entropy"), ("deep-no-bias", "squared")]
+    ("shape", "name"),
+    [("shallow", "cross_entropy"), pytest.param("deep-no-bias", "squared", marks=pytest.mark.slow)],
 )
 def test_a_whole_stack_runs_on_a_second_device(shape, name):
     with SecondDevice():
@@ -249,7 +250,7 @@ def test_off_the_cpu_the_public_functions_stack_and_wait_no_more_for_more_steps(
     assert 0 < crossings[1] == crossings[2]
 
 
-@pytest.mark.parametrize("shape", ["shallow", "depth-3"])
+@pytest.mark.parametrize("shape", ["shallow", pytest.param("depth-3", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("asked", "runs", "unused"),
     [

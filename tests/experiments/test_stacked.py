@@ -65,6 +65,7 @@ def test_a_spec_and_its_twins_are_one_stack_on_a_second_device(spec, monkeypatch
     assert_as_alone([found], [spec])
 
 
+@pytest.mark.slow
 def test_a_study_off_the_cpu_runs_in_stacks_and_keeps_its_order(monkeypatch):
     specs = [*varied(KINDS[1]), KINDS[0], *varied(KINDS[2])]
     sizes, engine = [], ENGINES["stacked"]

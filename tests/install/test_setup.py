@@ -39,6 +39,7 @@ def test_the_ranges_admit_the_versions_that_are_tested(file, outside):
     assert {name for name in pins.keys() & RANGES if pins[name] not in RANGES[name]} == outside
 
 
+@pytest.mark.slow
 def test_what_the_library_imports_is_declared():
     imported = set()
     for path in PACKAGE.rglob("*.py"):

@@ -202,6 +202,7 @@ def test_the_skipping_bound_passes_a_binomial_test_unless_it_forgets_the_final_m
 SMALL = {"m": 1000, "width": 32}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "read"),
     [

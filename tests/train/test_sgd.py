@@ -13,6 +13,7 @@ STEPS = [0.05 / t**0.5 for t in range(1, 11)]
 PLAN = {"order": ORDER, "step_sizes": STEPS}
 
 
+@pytest.mark.slow
 def test_long_twins_on_digits_agree_across_engines_and_flip_gates(monkeypatch):
     monkeypatch.setattr("genbounds.engines.cpu.run._MOST_STEPS", 256)
     data = gb.load_dataset().train
