@@ -37,7 +37,7 @@ seed: int = 0  # the first of them, and the sample's; in [0, 1e15]
 device: str = "cpu"  # cpu, cuda, cuda:N or auto
 # main: largest_gradient, largest_hessian, test_accuracy
 # curves: live.hessian_norm, live.test_accuracy
-# seconds: 6 + 1.5 * seeds * epochs * (m / 4000) * (width / 128) * hidden_layers**3
+# seconds: 6 + seeds * epochs * (m / 4000) * (width / 128) * (1.5 + 50 * (hidden_layers - 1)**2)
 # bytes: 120 * width * (m + 784 + width * (hidden_layers - 1))
 
 # %% tags=["hide-cell"]
