@@ -32,10 +32,12 @@ SURVEY = """() => {
       .map(n => n.textContent).filter(title => !/false|refuted|unproved/i.test(title)),
   };
 }"""
-# Folds are opened first, and a few frames pass, in which the page fits itself to its width.
+# Folds are opened and the sidebar stops sliding. Then the page has a few frames to fit its width.
 LAYOUT = """async () => {
   const article = document.querySelector("article.bd-article");
   article.querySelectorAll("details").forEach(fold => fold.open = true);
+  await new Promise(requestAnimationFrame);
+  document.getAnimations().forEach(sliding => sliding instanceof CSSTransition && sliding.finish());
   for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
   const cued = node => {
     const cue = (node.closest("div.math, div.highlight") ?? node).previousElementSibling;

@@ -38,7 +38,7 @@ SMALLER = {
     r"reproduce": "--dry-run",  # tests/system runs small studies whole
     r"run": "--no-pages",
 }
-SMALLER_CHAPTER = {"m": 100, "n_test": 20}
+SMALLER_CHAPTER = {"m": 100, "n_test": 20, "epochs": 1, "points": 4}
 NETWORKS = """
 import torch
 from torch import nn
