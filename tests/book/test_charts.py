@@ -79,3 +79,12 @@ def test_a_factor_that_the_ticks_leave_out_is_in_the_label(packed):
 )
 def test_a_label_in_html(label, written):
     assert as_html(label) == written
+
+
+@pytest.mark.parametrize(("options", "rows"), [({}, 2), ({"columns": 1}, 3), ({"columns": 3}, 1)])
+def test_a_chart_has_the_columns_that_are_asked_for(options, rows, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("genbounds.book.style.png", lambda figure: drawn.append(figure) or b"")
+    chart(*[Panel("x", "y", [Curve("a", X, X)])] * 3, alt="Lines.", caption="Lines.", **options)
+    begin()
+    assert drawn[0].axes[0].get_gridspec().nrows == rows

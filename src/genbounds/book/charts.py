@@ -66,13 +66,13 @@ def looks(frames: Sequence[Sequence[Panel]]) -> tuple[dict[str, str], dict[str, 
     return colours, dict(zip(levels, cycle(("dashed", "dotted", "dashdot"))))
 
 
-def show_panels(frames: Sequence[Sequence[Panel]], name: str, **about: Any) -> None:
+def show_panels(frames: Sequence[Sequence[Panel]], columns: int, name: str, **about: Any) -> None:
     """Show and record the first frame's panels, on axes that would hold any frame."""
     panels, (colours, dashes) = frames[0], looks(frames)
     _record(name, panels)
     labels = {*dashes, *(curve.label for panel in panels for curve in panel.curves)}
     abreast = 2 if max(map(len, labels)) > 22 else 3  # in the legend
-    rows, columns = math.ceil(len(panels) / 2), min(2, len(panels))
+    rows, columns = math.ceil(len(panels) / columns), min(columns, len(panels))
     height = (3.4 if len(panels) == 1 else 2.7 * rows) + 0.22 * math.ceil(len(labels) / abreast)
     with figure(height, name=name, **about) as canvas:
         handles: dict[str, Any] = {}

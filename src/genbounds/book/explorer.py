@@ -51,9 +51,17 @@ class Frame:
     readout: str = ""
 
 
-def chart(*panels: Panel, alt: str, caption: str, name: str | None = None) -> None:
+def chart(
+    *panels: Panel, alt: str, caption: str, columns: int = 2, name: str | None = None
+) -> None:
     """Show the panels as one figure, and record each curve as NAME.LABEL.x and NAME.LABEL.y."""
-    explore(lambda: Frame(panels), alt=alt, caption=caption, name=name)
+    frame = Frame(panels)
+
+    # Only a narrow page shows the drawing. Being apart, it needs no copy of the picture.
+    def outputs(drawn: Figure, still: Output) -> list[Output]:
+        return [_html(_packed(drawn, [frame], frame) | {"sliders": []}, alt, ""), still]
+
+    show_panels([panels], columns, figure_name(name), alt=alt, caption=caption, outputs=outputs)
 
 
 def explore(
@@ -66,7 +74,7 @@ def explore(
 ) -> None:
     """Call `draw` with each combination of the sliders' stops, by keyword, and show the result."""
     sizes = [len(slider.stops) for slider in sliders.values()]
-    if not 0 < math.prod(sizes) <= _MOST_FRAMES:
+    if not sizes or not 0 < math.prod(sizes) <= _MOST_FRAMES:
         raise ValueError(f"the sliders must have from 1 to {_MOST_FRAMES} combinations of stops")
     combinations = product(*(slider.stops for slider in sliders.values()))
     frames = [draw(**dict(zip(sliders, stops, strict=True))) for stops in combinations]
@@ -78,12 +86,10 @@ def explore(
 
     def outputs(drawn: Figure, still: Output) -> list[Output]:
         content = _packed(drawn, frames, start) | {"sliders": controls}
-        drawing = _html(content, alt, still["image/png"] if sliders else "")
-        # Only a narrow page shows a chart's drawing. Being apart, it needs no copy of the picture.
-        return [still | drawing] if sliders else [drawing, still]
+        return [still | _html(content, alt, still["image/png"])]
 
     panels = [frame.panels for frame in (start, *frames)]
-    show_panels(panels, figure_name(name), alt=alt, caption=caption, outputs=outputs)
+    show_panels(panels, 2, figure_name(name), alt=alt, caption=caption, outputs=outputs)
 
 
 def _axes(axes: Axes) -> dict[str, Any]:
